@@ -159,6 +159,7 @@ fn is_pure(op: &Op) -> bool {
             | Op::Conditional(_)
             | Op::ManualComputation(_)
             | Op::CustomCall(_)
+            | Op::Pallas(_)
             | Op::OptimizationBarrier(_)
             | Op::AfterAll(_)
             | Op::ShardingConstraint(_)

@@ -71,11 +71,8 @@ pub(super) fn attributes(body: &mut Body, node: &Node) -> HloInstructionProto {
         }
 
         Op::Fusion(_) => i.fusion_kind = "kLoop".into(),
-        Op::CustomCall(op) => {
-            (i.custom_call_target, i.backend_config) = (op.target.clone(), op.config.clone());
-            i.custom_call_has_side_effect = op.has_effects;
-            op.attributes.iter().for_each(|(name, value)| set_frontend(&mut i, name, attribute_text(value)));
-        }
+        Op::CustomCall(op) => set_custom_call(&mut i, op),
+        Op::Pallas(op) => set_custom_call(&mut i, &op.source),
         Op::ShardingConstraint(ShardingConstraint(sharding)) => {
             i.sharding = Some(Box::new(sharding_to_proto(sharding)));
             if let Sharding::Tiled(tiling) = &**sharding
@@ -117,6 +114,12 @@ pub(super) fn attributes(body: &mut Body, node: &Node) -> HloInstructionProto {
         _ => {}
     }
     i
+}
+
+fn set_custom_call(i: &mut HloInstructionProto, op: &CustomCall) {
+    (i.custom_call_target, i.backend_config) = (op.target.clone(), op.config.clone());
+    i.custom_call_has_side_effect = op.has_effects;
+    op.attributes.iter().for_each(|(name, value)| set_frontend(i, name, attribute_text(value)));
 }
 
 impl Program {

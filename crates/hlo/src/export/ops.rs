@@ -105,6 +105,7 @@ impl Emitter<'_, '_> {
                 return self.last("broadcast", &[zero], Default::default());
             }
             Op::ShardingConstraint(_) => ("custom-call", custom("Sharding", attributes)),
+            Op::Pallas(_) => ("custom-call", attributes),
             Op::ShardingGroup(_) => ("copy", attributes),
             Op::Qr(_) if is_full => ("custom-call", custom("Qr", attributes)),
             Op::HouseholderProduct(_) if is_full => {

@@ -11,6 +11,7 @@ mod elementwise;
 mod indexing;
 mod linalg;
 mod movement;
+mod pallas;
 mod partitioning;
 mod reduction;
 mod source;
@@ -27,6 +28,7 @@ pub use elementwise::*;
 pub use indexing::*;
 pub use linalg::*;
 pub use movement::*;
+pub use pallas::*;
 pub use partitioning::*;
 pub use reduction::*;
 use simtpu_array::ArrayShape;
@@ -129,6 +131,9 @@ ops! {
     OptimizationBarrier(OptimizationBarrier) "opt-barrier",
     CustomCall(Box<CustomCall>) "custom-call",
 
+    Pallas(PallasCall) "kernel",
+    Effect(Box<Effect>) "effect",
+
     AfterAll(AfterAll) "after-all",
     Infeed(Infeed) "infeed",
     Outfeed(Outfeed) "outfeed",
@@ -174,7 +179,7 @@ macro_rules! boxed_ops {
     };
 }
 
-boxed_ops!(Gather, Scatter, Dot, Convolution, CustomCall, ManualComputation);
+boxed_ops!(Gather, Scatter, Dot, Convolution, CustomCall, Effect, ManualComputation);
 
 /// The one list of where ops keep their regions, for shared and for mutable access.
 macro_rules! regions {
@@ -203,6 +208,7 @@ impl Op {
         match self {
             Self::Unary(op) => op.name(),
             Self::Binary(op) => op.name(),
+            Self::Effect(op) => op.name(),
             other => other.family_name(),
         }
     }
@@ -240,6 +246,8 @@ impl Op {
         match self {
             Self::Rng(_) | Self::Infeed(_) | Self::Outfeed(_) | Self::Send(_) | Self::Recv(_) => true,
             Self::CustomCall(call) if call.has_effects => true,
+            Self::Pallas(call) => call.source.has_effects,
+            Self::Effect(_) => true,
             _ => self.regions().iter().any(|region| region.has_effects()),
         }
     }

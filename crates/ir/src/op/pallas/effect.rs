@@ -1,0 +1,218 @@
+//! What a kernel's body does besides computing.
+
+use simtpu_array::{ArrayShape, Dims, ElementType};
+use simtpu_status::{Result, ensure};
+use smallvec::{SmallVec, smallvec};
+
+use super::{BufferOrigin, KernelMemory, PallasKernel, Reference};
+use crate::op::{OpDef, Shapes, check};
+
+/// The operands are those of each of [`Self::references`] in turn, then those that a variant lists, then those of its
+/// [`RemoteTarget`]. Indices, amounts and ids are s32 scalars.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Effect {
+    /// A start per axis. `shape` has the reference's rank or less: the missing major axes have size 1. Its element
+    /// type need only be as wide as the reference's. With no `strides`, all are 1.
+    Load {
+        from: Reference,
+        shape: ArrayShape,
+        strides: Dims,
+    },
+    /// A start per axis, the value, and a pred of the value's dimensions if it is `masked`. Otherwise like a load.
+    Store {
+        to: Reference,
+        strides: Dims,
+        masked: bool,
+    },
+    /// Starts the life of a [scoped](BufferOrigin::Scoped) buffer.
+    Allocate(usize),
+    Release(usize),
+    /// `semaphore` is the target's. A copy to another core also signals `source_semaphore`, on this one.
+    DmaStart {
+        from: Reference,
+        to: Reference,
+        semaphore: Reference,
+        source_semaphore: Option<Reference>,
+        target: RemoteTarget,
+    },
+    /// Waits until DMAs of the size of `sized_like` have signalled.
+    DmaWait {
+        semaphore: Reference,
+        sized_like: Reference,
+    },
+    /// The amount.
+    Signal {
+        semaphore: Reference,
+        target: RemoteTarget,
+    },
+    /// The amount, which is taken off.
+    Wait {
+        semaphore: Reference,
+    },
+    /// Gives an s32.
+    ReadSemaphore {
+        semaphore: Reference,
+    },
+    /// Gives the s32 size of an axis of the grid.
+    GridSize(usize),
+    /// Gives the s32 number of this device among those that run the program.
+    DeviceId,
+    /// Gives the s32 number of this core on its chip.
+    CoreId,
+    /// Any number of 32-bit scalars.
+    Seed,
+    RandomBits(ArrayShape),
+    /// Prints a line: `texts[0]`, the first operand, `texts[1]`, and so on. There is one text more than operands.
+    Print {
+        texts: Vec<String>,
+    },
+    /// A pred scalar. The kernel fails with this message unless it holds.
+    Assert {
+        message: String,
+    },
+}
+
+/// Which ids say where a signal or a copy goes, in this order. With neither, it stays on this core.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RemoteTarget {
+    pub device: bool,
+    pub core: bool,
+}
+
+impl RemoteTarget {
+    pub fn operand_count(self) -> usize {
+        usize::from(self.device) + usize::from(self.core)
+    }
+}
+
+impl Effect {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Load { .. } => "load",
+            Self::Store { .. } => "store",
+            Self::Allocate(_) => "allocation",
+            Self::Release(_) => "end of scope",
+            Self::DmaStart { .. } => "DMA start",
+            Self::DmaWait { .. } => "DMA wait",
+            Self::Signal { .. } => "semaphore signal",
+            Self::Wait { .. } => "semaphore wait",
+            Self::ReadSemaphore { .. } => "semaphore read",
+            Self::GridSize(_) => "grid size",
+            Self::DeviceId => "device id",
+            Self::CoreId => "core id",
+            Self::Seed => "random seed",
+            Self::RandomBits(_) => "random bits",
+            Self::Print { .. } => "print",
+            Self::Assert { .. } => "check",
+        }
+    }
+
+    /// In the order of the variant's fields.
+    pub fn references(&self) -> SmallVec<[&Reference; 4]> {
+        match self {
+            Self::Load { from: only, .. }
+            | Self::Store { to: only, .. }
+            | Self::Signal { semaphore: only, .. }
+            | Self::Wait { semaphore: only }
+            | Self::ReadSemaphore { semaphore: only } => smallvec![only],
+            Self::DmaStart { from, to, semaphore, source_semaphore, .. } => {
+                [from, to, semaphore].into_iter().chain(source_semaphore).collect()
+            }
+            Self::DmaWait { semaphore, sized_like } => smallvec![semaphore, sized_like],
+            _ => SmallVec::new(),
+        }
+    }
+
+    pub fn target(&self) -> Option<RemoteTarget> {
+        if let Self::DmaStart { target, .. } | Self::Signal { target, .. } = self { Some(*target) } else { None }
+    }
+
+    fn reference_operands(&self) -> usize {
+        self.references().iter().map(|reference| reference.operand_count()).sum()
+    }
+
+    /// The checks that need the kernel's buffers, for operands that the shape rule has accepted.
+    pub(super) fn check_in(&self, kernel: &PallasKernel, operands: &[&ArrayShape]) -> Result<()> {
+        let references = self.references();
+        let types = references.iter().map(|reference| reference.type_in(kernel)).collect::<Result<Vec<_>>>()?;
+        let semaphores = match self {
+            Self::Load { .. } | Self::Store { .. } => 0..0,
+            Self::DmaWait { .. } => 0..1,
+            Self::DmaStart { .. } => 2..types.len(),
+            _ => 0..types.len(),
+        };
+        for (index, (reference, of)) in references.iter().zip(&types).enumerate() {
+            let buffer = &kernel.buffers[reference.buffer];
+            let is_one = of.element == ElementType::S32 && of.dims.iter().all(|&dim| dim == Some(1));
+            match (semaphores.contains(&index), buffer.space == KernelMemory::Semaphore) {
+                (true, is_semaphore) => ensure!(is_semaphore && is_one, "`{}` is not one semaphore", buffer.name),
+                (false, is_semaphore) => ensure!(!is_semaphore, "`{}` holds semaphores, not data", buffer.name),
+            }
+        }
+        let access = |value: &ArrayShape, strides: &Dims, starts: usize| {
+            let (element, rank) = (types[0].element, types[0].dims.len());
+            check::per_axis("indices", starts - self.reference_operands(), rank)?;
+            ensure!(strides.is_empty() || strides.len() == rank, "expected {rank} strides");
+            ensure!(
+                value.rank() <= rank && value.element.bits() == element.bits(),
+                "{value} does not fit the reference"
+            );
+            Ok(())
+        };
+        match self {
+            Self::Load { shape, strides, .. } => access(shape, strides, operands.len())?,
+            Self::Store { strides, masked, .. } => {
+                let value = operands.len() - 1 - usize::from(*masked);
+                access(operands[value], strides, value)?;
+            }
+            Self::DmaStart { .. } => {
+                ensure!(types[0].element.bits() == types[1].element.bits(), "a DMA cannot change the element type");
+            }
+            Self::Allocate(index) | Self::Release(index) => {
+                let origin = kernel.buffers.get(*index).map(|buffer| buffer.origin);
+                ensure!(origin == Some(BufferOrigin::Scoped), "buffer {index} is not a scoped one");
+            }
+            Self::GridSize(axis) => ensure!(*axis < kernel.grid.len(), "the grid has no axis {axis}"),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl OpDef for Effect {
+    fn infer(&self, operands: &[&ArrayShape]) -> Result<Shapes> {
+        let (count, ids) = (operands.len(), self.target().map_or(0, RemoteTarget::operand_count));
+        let least = self.reference_operands() + ids;
+        // How many s32 operands come first, and how many others follow.
+        let (indices, others) = match self {
+            Self::Load { .. } => (count.max(least), 0),
+            Self::Store { masked, .. } => {
+                let values = 1 + usize::from(*masked);
+                (count.saturating_sub(values).max(least), values)
+            }
+            Self::Signal { .. } | Self::Wait { .. } => (least + 1, 0),
+            Self::Seed => (0, count),
+            Self::Print { texts } => {
+                ensure!(!texts.is_empty(), "expected a text");
+                (0, texts.len() - 1)
+            }
+            Self::Assert { .. } => (0, 1),
+            _ => (least, 0),
+        };
+        check::per_axis("operands", count, indices + others)?;
+        let (indices, others) = operands.split_at(indices);
+        indices.iter().try_for_each(|index| check::scalar("an index", index, ElementType::S32))?;
+        match self {
+            Self::Load { shape, .. } | Self::RandomBits(shape) => return check::one(shape.clone()),
+            Self::ReadSemaphore { .. } | Self::GridSize(_) | Self::DeviceId | Self::CoreId => {
+                return check::one(ArrayShape::scalar(ElementType::S32));
+            }
+            Self::Store { masked: true, .. } => {
+                check::same_shape(others[1], &others[0].with_element(ElementType::Pred))?
+            }
+            Self::Assert { .. } => check::scalar("the condition", others[0], ElementType::Pred)?,
+            _ => {}
+        }
+        Ok(Shapes::new())
+    }
+}

@@ -1,0 +1,187 @@
+//! Pallas kernels: the call, and the ops by which a kernel's body uses its core.
+//!
+//! A body is an ordinary function. References to memory are not values in it: each [`Effect`] names its buffers, and
+//! takes only their offsets as operands. So passes that know nothing of memory keep a body right by keeping the order
+//! of its effects.
+
+mod effect;
+mod reference;
+
+use std::sync::Arc;
+
+pub use effect::*;
+pub use reference::*;
+use simtpu_array::{ArrayShape, Dims, ElementType};
+use simtpu_status::{Context, Result, ensure, invalid};
+
+use super::{CustomCall, Op, OpDef, Shapes, check};
+use crate::Func;
+
+/// Runs a kernel. Operands: the sizes of the grid's dynamic axes, then the arrays that buffers name.
+///
+/// The kernel's functions are not [regions](Op::regions): they run on another machine than the program around them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PallasCall {
+    pub kernel: Arc<PallasKernel>,
+    /// Pairs of an operand and the result that is the same memory.
+    pub aliases: Vec<(usize, usize)>,
+    /// The call that it was read from, which has the result shapes and is what hosts are shown.
+    pub source: Arc<CustomCall>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PallasKernel {
+    pub name: Arc<str>,
+    /// Major first. With no axis, the body runs once.
+    pub grid: Vec<GridAxis>,
+    pub buffers: Vec<KernelBuffer>,
+    /// From an s32 per grid axis to nothing.
+    pub body: Arc<Func>,
+    /// Kernels with the same id share a barrier semaphore.
+    pub collective_id: Option<i64>,
+    /// What its author says that it costs.
+    pub cost: Option<StatedCost>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GridAxis {
+    /// `None` if an operand gives it.
+    pub size: Option<usize>,
+    pub semantics: AxisSemantics,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum AxisSemantics {
+    /// Steps run in order.
+    Arbitrary,
+    /// Steps are independent, so a chip with two cores may share them out.
+    Parallel,
+    /// Each position is a core of the chip, and all run at once.
+    Cores,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StatedCost {
+    pub flops: u64,
+    pub transcendentals: u64,
+    pub bytes_accessed: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct KernelBuffer {
+    /// What errors call it, such as `x_ref` or `scratch 0`.
+    pub name: Arc<str>,
+    /// What the body sees, so the block of a windowed array. Semaphores are s32.
+    pub shape: ArrayShape,
+    pub space: KernelMemory,
+    pub origin: BufferOrigin,
+    /// Without one, an operand or a result is there whole.
+    pub window: Option<BlockWindow>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum KernelMemory {
+    /// Also `any`, and host memory.
+    Hbm,
+    Vmem,
+    Smem,
+    Semaphore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BufferOrigin {
+    /// An operand of the call, counting the grid's sizes. Prefetched scalars are such operands, in SMEM.
+    Operand(usize),
+    Result(usize),
+    /// It lasts for the whole call.
+    Scratch,
+    /// It lasts from [`Effect::Allocate`] to [`Effect::Release`].
+    Scoped,
+    /// The barrier semaphore.
+    Barrier,
+}
+
+/// Which block of an array a buffer holds at each step of the grid.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct BlockWindow {
+    /// From an s32 per grid axis to an s32 per axis of the array. It may load prefetched scalars.
+    pub index_map: Arc<Func>,
+    /// With this, indices count elements of the array with so much padding before and after it. Otherwise blocks.
+    pub element_padding: Option<[Dims; 2]>,
+    /// How many blocks the pipeline keeps: 1 or 2.
+    pub buffer_count: usize,
+    /// Whether a block of a result is read back when the grid returns to it.
+    pub reloads: bool,
+}
+
+impl PallasKernel {
+    /// The body, then each index map.
+    pub fn functions(&self) -> impl Iterator<Item = &Arc<Func>> {
+        [&self.body]
+            .into_iter()
+            .chain(self.buffers.iter().filter_map(|buffer| Some(&buffer.window.as_ref()?.index_map)))
+    }
+
+    /// Whether it signals or copies to other devices.
+    pub fn communicates(&self) -> bool {
+        self.body.any_node(|node| matches!(&node.op, Op::Effect(effect) if effect.target().is_some_and(|to| to.device)))
+    }
+
+    fn check_function(&self, func: &Func, results: usize) -> Result<()> {
+        let index = ArrayShape::scalar(ElementType::S32);
+        let returned = check::call("a kernel's function", func, &vec![&index; self.grid.len()])?;
+        check::returns("a kernel's function", &returned, &vec![index; results])?;
+        func.visit(&mut |func, node| match &node.op {
+            Op::Effect(effect) => effect.check_in(self, &func.shapes(&node.operands)).context(|| node),
+            _ => Ok(()),
+        })
+    }
+
+    fn check_buffer(&self, buffer: &KernelBuffer, array: Option<&ArrayShape>) -> Result<()> {
+        buffer.shape.check_limits()?;
+        let Some(array) = array else {
+            ensure!(buffer.window.is_none(), "only operands and results have windows");
+            return Ok(());
+        };
+        let mismatch = || invalid!("it is {}, but its array is {array}", buffer.shape);
+        let is_semaphore = buffer.space == KernelMemory::Semaphore;
+        if buffer.shape.element.size() != array.element.size() && !is_semaphore {
+            return Err(mismatch());
+        }
+        let Some(window) = &buffer.window else {
+            return if buffer.shape.element_count() == array.element_count() { Ok(()) } else { Err(mismatch()) };
+        };
+        if buffer.shape.rank() != array.rank() || is_semaphore {
+            return Err(mismatch());
+        }
+        for padding in window.element_padding.iter().flatten() {
+            check::per_axis("paddings", padding.len(), array.rank())?;
+        }
+        self.check_function(&window.index_map, array.rank())
+    }
+}
+
+impl OpDef for PallasCall {
+    fn infer(&self, operands: &[&ArrayShape]) -> Result<Shapes> {
+        let (kernel, results) = (&*self.kernel, &self.source.results);
+        let operand = |index: usize| operands.get(index).copied().ok_or_else(|| invalid!("it has no operand {index}"));
+        let result = |index: usize| results.get(index).ok_or_else(|| invalid!("it has no result {index}"));
+        for index in 0..kernel.grid.iter().filter(|axis| axis.size.is_none()).count() {
+            let size = operand(index)?;
+            ensure!(size.element.is_integer() && size.element_count() == 1, "the size of a grid cannot be {size}");
+        }
+        for &(from, to) in &self.aliases {
+            check::same_shape(operand(from)?, result(to)?)?;
+        }
+        for buffer in &kernel.buffers {
+            let array = match buffer.origin {
+                BufferOrigin::Operand(index) => Some(operand(index)?),
+                BufferOrigin::Result(index) => Some(result(index)?),
+                _ => None,
+            };
+            kernel.check_buffer(buffer, array).context(|| format!("buffer `{}`", buffer.name))?;
+        }
+        kernel.check_function(&kernel.body, 0)?;
+        Ok(results.iter().cloned().collect())
+    }
+}
