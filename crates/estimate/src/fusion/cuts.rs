@@ -1,0 +1,121 @@
+//! Where fusion stops: the values that are better stored than computed by their consumers.
+
+use std::collections::BTreeSet;
+
+use simtpu_ir::{Func, Value};
+use smallvec::SmallVec;
+
+use super::Role;
+
+/// The most arithmetic per element that is repeated to save traffic.
+const MAX_REPEATED_WORK: u32 = 48;
+/// The most arrays that a repeated expression reads.
+const MAX_LEAVES: usize = 6;
+/// The most nodes that are searched for the end of a contraction's elementwise tail.
+const MAX_TAIL: usize = 128;
+
+/// What it takes to compute a value from stored ones.
+#[derive(Clone, Default)]
+struct Expression {
+    leaves: SmallVec<[Value; MAX_LEAVES]>,
+    work: u32,
+}
+
+pub struct Cuts<'a> {
+    func: &'a Func,
+    /// By node.
+    pub roles: Vec<Role>,
+    /// By value: whether it is a result of the function, or ends the tail of a contraction.
+    stored: Vec<bool>,
+    /// By value, for those that can be computed again.
+    expressions: Vec<Option<Expression>>,
+}
+
+impl<'a> Cuts<'a> {
+    pub fn new(func: &'a Func) -> Self {
+        let roles = func.nodes().iter().map(|node| Role::of(func, node)).collect();
+        let count = func.value_count();
+        let mut cuts = Self { func, roles, stored: vec![false; count], expressions: vec![None; count] };
+        let mut users = vec![SmallVec::<[usize; 2]>::new(); count];
+        for (position, node) in func.nodes().iter().enumerate() {
+            node.operands.iter().for_each(|operand| users[operand.index()].push(position));
+        }
+        func.results().iter().for_each(|result| cuts.stored[result.index()] = true);
+        for (position, node) in func.nodes().iter().enumerate() {
+            if cuts.roles[position] == Role::Matrix {
+                if let Some(end) = cuts.end_of_tail(node.results[0], &users) {
+                    cuts.stored[end.index()] = true;
+                }
+            } else if cuts.roles[position].is_inlinable() {
+                cuts.expressions[node.results[0].index()] = cuts.expression(position);
+            }
+        }
+        cuts
+    }
+
+    pub fn is_stored(&self, value: Value) -> bool {
+        self.stored[value.index()]
+    }
+
+    /// Whether computing a value in each of its consumers moves fewer bytes than storing it once.
+    pub fn is_worth_repeating(&self, value: Value, consumers: usize) -> bool {
+        let Some(expression) = &self.expressions[value.index()] else { return false };
+        let shape = self.func.shape(value);
+        let leaves = expression.leaves.iter().map(|&leaf| self.func.shape(leaf));
+        let read: u128 = leaves
+            .map(|leaf| leaf.element_count().min(shape.element_count()) as u128 * leaf.element.size() as u128)
+            .sum();
+        let consumers = consumers as u128;
+        consumers * read < read + (1 + consumers) * shape.byte_size() as u128
+    }
+
+    fn expression(&self, position: usize) -> Option<Expression> {
+        let (node, role) = (&self.func.nodes()[position], self.roles[position]);
+        let mut whole = Expression { work: u32::from(role == Role::Elementwise), ..Expression::default() };
+        for &operand in node.operands.iter().filter(|&&operand| self.func.shape(operand).rank() > 0) {
+            let is_inlined = role != Role::Source && !self.is_stored(operand) && self.is_worth_repeating(operand, 2);
+            match self.expressions[operand.index()].as_ref().filter(|_| is_inlined) {
+                Some(part) => {
+                    whole.leaves.extend_from_slice(&part.leaves);
+                    whole.work += part.work;
+                }
+                // The work before it is still repeated unless it is stored, so a long chain is never cheap.
+                None if self.is_costly(operand) && role != Role::Source => return None,
+                None => whole.leaves.push(operand),
+            }
+        }
+        whole.leaves.sort_unstable();
+        whole.leaves.dedup();
+        (whole.leaves.len() <= MAX_LEAVES && whole.work <= MAX_REPEATED_WORK).then_some(whole)
+    }
+
+    fn is_costly(&self, value: Value) -> bool {
+        let is_inlinable = self.func.producer_index(value).is_some_and(|position| self.roles[position].is_inlinable());
+        is_inlinable && !self.is_stored(value) && self.expressions[value.index()].is_none()
+    }
+
+    /// The last value that all uses of a contraction's result pass through by elementwise work, and that is no larger.
+    /// That work is done as the result leaves the matrix unit. There is none to store if it ends in a reduction or an
+    /// update, which joins the same op.
+    fn end_of_tail(&self, result: Value, users: &[SmallVec<[usize; 2]>]) -> Option<Value> {
+        let bytes = |value: Value| self.func.shape(value).byte_size();
+        let (mut end, mut last) = (result, result);
+        let mut pending = BTreeSet::new();
+        for _ in 0..MAX_TAIL {
+            if self.is_stored(last) {
+                break;
+            }
+            pending.extend(users[last.index()].iter().copied());
+            let Some(position) = pending.pop_first() else { break };
+            match self.roles[position] {
+                Role::Elementwise | Role::Rearrange => last = self.func.nodes()[position].results[0],
+                Role::Reduce | Role::Update if pending.is_empty() => return None,
+                _ => break,
+            }
+            if pending.is_empty() && (bytes(last) <= bytes(end) || self.is_stored(last)) {
+                end = last;
+            }
+        }
+        Some(end).filter(|&end| end != result)
+    }
+}

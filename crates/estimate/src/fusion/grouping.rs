@@ -1,0 +1,107 @@
+//! Gives each node to the ops that compute it, from the last node to the first.
+//!
+//! An op runs where its last node stands, and a stored value joins only the first op that needs it. So no cycle forms.
+
+use std::cmp::Reverse;
+
+use simtpu_ir::{Func, Node, Op, Values};
+use smallvec::{SmallVec, smallvec};
+
+use super::cuts::Cuts;
+use super::role::Intake;
+use super::{OpKind, Role, TpuOp, hbm_bytes};
+
+/// An op that needs a value. Ops are numbered from the last to the first.
+#[derive(Clone, Copy)]
+struct Consumer {
+    op: usize,
+    intake: Intake,
+}
+
+type Consumers = SmallVec<[Consumer; 2]>;
+
+pub fn group(func: &Func, cuts: &Cuts) -> Vec<TpuOp> {
+    let mut ops: Vec<TpuOp> = Vec::new();
+    let mut consumers = vec![Consumers::new(); func.value_count()];
+    for (position, node) in func.nodes().iter().enumerate().rev() {
+        let role = cuts.roles[position];
+        let mut wanted: Consumers =
+            node.results.iter().flat_map(|result| std::mem::take(&mut consumers[result.index()])).collect();
+        // The first op to run leads, and each op keeps its most demanding intake.
+        wanted.sort_unstable_by_key(|consumer| (Reverse(consumer.op), consumer.intake));
+        wanted.dedup_by_key(|consumer| consumer.op);
+
+        for host in place(func, cuts, position, wanted, &mut ops) {
+            let op = &mut ops[host.op];
+            op.nodes.push(position);
+            if role == Role::Matrix {
+                (op.kind, op.lead) = (OpKind::Matrix, position);
+            } else if op.kind == OpKind::View && !is_view(func, node) {
+                op.kind = OpKind::Loop;
+            }
+            for (index, operand) in node.operands.iter().enumerate() {
+                let intake = role.intake(func, node, index).min(host.intake);
+                consumers[operand.index()].push(Consumer { op: host.op, intake });
+            }
+        }
+    }
+    ops.reverse();
+    ops.iter_mut().for_each(|op| finish(func, op));
+    ops
+}
+
+/// The ops that compute a node, one of which may be new.
+fn place(func: &Func, cuts: &Cuts, position: usize, mut wanted: Consumers, ops: &mut Vec<TpuOp>) -> Consumers {
+    let (node, role) = (&func.nodes()[position], cuts.roles[position]);
+    let is_stored = wanted.is_empty()
+        || wanted.iter().any(|consumer| consumer.intake == Intake::Stored)
+        || node.results.iter().any(|&result| cuts.is_stored(result));
+    if role.is_inlinable() && !is_stored {
+        let is_free = role == Role::Source || wanted.len() == 1;
+        if is_free || cuts.is_worth_repeating(node.results[0], wanted.len()) {
+            return wanted;
+        }
+    }
+    if let (Role::Elementwise | Role::Matrix, Some(&first)) = (role, wanted.first()) {
+        let (op, is_needed_elsewhere) = (&mut ops[first.op], is_stored || wanted.len() > 1);
+        let has_room = op.kind != OpKind::Matrix && !(op.kind == OpKind::View && is_needed_elsewhere);
+        if first.intake == Intake::Streamed && has_room {
+            op.outputs.extend(is_needed_elsewhere.then_some(node.results[0]));
+            return smallvec![first];
+        }
+    }
+    wanted.retain(|consumer| role == Role::Source && consumer.intake != Intake::Stored);
+    wanted.push(Consumer { op: ops.len(), intake: Intake::Streamed });
+    let kind = match role {
+        _ if is_view(func, node) => OpKind::View,
+        _ if matches!(node.op, Op::Constant(_)) => OpKind::Constant,
+        Role::Reduce => OpKind::Reduce,
+        Role::Single => OpKind::Single,
+        _ => OpKind::Loop,
+    };
+    ops.push(TpuOp { kind, nodes: Vec::new(), lead: position, inputs: Values::new(), outputs: node.results.clone() });
+    wanted
+}
+
+/// Whether the node's results can be its operands' memory as it is.
+fn is_view(func: &Func, node: &Node) -> bool {
+    match node.op {
+        Op::OptimizationBarrier(_) => true,
+        Op::Reshape(_) => hbm_bytes(func.shape(node.operands[0])) == hbm_bytes(func.shape(node.results[0])),
+        _ => false,
+    }
+}
+
+fn finish(func: &Func, op: &mut TpuOp) {
+    op.nodes.reverse();
+    if matches!(op.kind, OpKind::Single | OpKind::View) {
+        op.inputs = func.nodes()[op.nodes[0]].operands.clone();
+        return;
+    }
+    let is_inside = |position| op.nodes.binary_search(&position).is_ok();
+    let operands = op.members(func).flat_map(|node| node.operands.iter().copied());
+    let mut inputs: Values = operands.filter(|&value| !func.producer_index(value).is_some_and(is_inside)).collect();
+    inputs.sort_unstable();
+    inputs.dedup();
+    op.inputs = inputs;
+}

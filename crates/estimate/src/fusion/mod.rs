@@ -1,0 +1,94 @@
+//! A model of a TPU's fusion: which nodes run as one op, and so which values reach HBM.
+//!
+//! An op is a loop, a reduction or one contraction, with the elementwise work and the movement around it. A value that
+//! several ops need is computed again in each, where that moves fewer bytes than storing it.
+
+mod cuts;
+mod grouping;
+mod role;
+
+use simtpu_array::{ArrayShape, Layout};
+use simtpu_ir::{Func, Node, Op, Value, Values};
+
+pub(crate) use self::role::{Role, updated_operands};
+
+/// What does the main work of an op.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OpKind {
+    /// A constant, which is part of the program.
+    Constant,
+    /// No work: each output is the input at the same position, under another name or shape.
+    View,
+    /// Elementwise work and movement.
+    Loop,
+    /// A reduction, with the loop that feeds it.
+    Reduce,
+    /// A dot or a convolution, with the loops before and after it, and perhaps a reduction of its result.
+    Matrix,
+    /// One node that fuses with nothing: control flow, a collective, a sort, a gather, a transfer, host work and so on.
+    Single,
+}
+
+/// Nodes that a TPU runs as one op.
+#[derive(Clone, Debug)]
+pub struct TpuOp {
+    pub kind: OpKind,
+    /// Positions in [`Func::nodes`], ascending. A node that is recomputed is in several ops.
+    pub nodes: Vec<usize>,
+    /// The position of the node that the op is named after: its contraction, or else its last node.
+    pub lead: usize,
+    /// The stored values that it reads. Each is listed once, except that a single node has its operands as they are.
+    pub inputs: Values,
+    /// The values that it stores.
+    pub outputs: Values,
+}
+
+/// The ops of a function without calls, in an order in which they can run. Regions are left to the caller.
+pub fn tpu_ops(func: &Func) -> Vec<TpuOp> {
+    grouping::group(func, &cuts::Cuts::new(func))
+}
+
+/// The bytes that an array takes in HBM, in the default layout.
+pub fn hbm_bytes(shape: &ArrayShape) -> u64 {
+    if shape.is_token() { 0 } else { Layout::compact(shape).padded_bytes(shape) }
+}
+
+impl TpuOp {
+    pub fn members<'a>(&'a self, func: &'a Func) -> impl Iterator<Item = &'a Node> {
+        self.nodes.iter().map(|&position| &func.nodes()[position])
+    }
+
+    /// The bytes that it reads from HBM and writes there, with padding. Those of its regions are not included.
+    pub fn traffic(&self, func: &Func) -> u64 {
+        let is_control = matches!(func.nodes()[self.lead].op, Op::While(_) | Op::Conditional(_));
+        if is_control || matches!(self.kind, OpKind::Constant | OpKind::View) {
+            return 0;
+        }
+        let read = self.inputs.iter().map(|&input| self.bytes_read(func, input));
+        let written = self.outputs.iter().map(|&output| bytes_written(func, output));
+        read.chain(written).fold(0, u64::saturating_add)
+    }
+
+    fn bytes_read(&self, func: &Func, input: Value) -> u64 {
+        let whole = hbm_bytes(func.shape(input));
+        let part = |node: &Node| match node.op {
+            _ if node.operands[0] != input => whole,
+            Op::Slice(_) | Op::DynamicSlice(_) | Op::Gather(_) => hbm_bytes(func.shape(node.results[0])),
+            Op::Scatter(_) => bytes_written(func, node.results[0]),
+            Op::DynamicUpdateSlice(_) => 0,
+            _ => whole,
+        };
+        let readers = self.members(func).filter(|node| node.operands.contains(&input));
+        readers.map(part).fold(0, u64::saturating_add).min(whole)
+    }
+}
+
+/// An update in place writes only its windows.
+fn bytes_written(func: &Func, output: Value) -> u64 {
+    let written = match func.producer(output) {
+        Some(Node { op: Op::DynamicUpdateSlice(_), operands, .. }) => operands[1],
+        Some(Node { op: Op::Scatter(_), operands, .. }) => operands[operands.len() - 1],
+        _ => output,
+    };
+    hbm_bytes(func.shape(written))
+}

@@ -1,0 +1,75 @@
+//! How each kind of node takes part in fusion.
+
+use simtpu_ir::{Func, Node, Op, Placement, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Makes elements from next to nothing, so every op that can does so itself.
+    Source,
+    /// Makes each element from the one at the same position.
+    Elementwise,
+    /// Gives the same elements in another shape or order.
+    Rearrange,
+    /// Picks, pads or joins elements.
+    Move,
+    /// Overwrites a window of its first operand.
+    Update,
+    Reduce,
+    Matrix,
+    Single,
+}
+
+/// How a node takes one operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Intake {
+    /// From memory.
+    Stored,
+    /// It can compute the elements as it needs them, which may be more or less than once each.
+    Computed,
+    /// It visits each element once, so it can also follow the matrix unit, or store the elements on the way.
+    Streamed,
+}
+
+impl Role {
+    pub fn of(func: &Func, node: &Node) -> Self {
+        match &node.op {
+            _ if node.info.placement == Placement::Host => Self::Single,
+            Op::Constant(_) if func.shape(node.results[0]).rank() == 0 => Self::Source,
+            Op::Iota(_) | Op::Broadcast(_) => Self::Source,
+            Op::Map(_) | Op::BitcastConvert(_) => Self::Elementwise,
+            op if op.is_elementwise() => Self::Elementwise,
+            Op::Reshape(_) | Op::Transpose(_) => Self::Rearrange,
+            Op::Slice(_) | Op::DynamicSlice(_) | Op::Pad(_) | Op::Concatenate(_) | Op::Reverse(_) => Self::Move,
+            Op::DynamicUpdateSlice(_) => Self::Update,
+            Op::Reduce(_) | Op::ReduceWindow(_) | Op::SelectAndScatter(_) => Self::Reduce,
+            Op::Dot(_) | Op::Convolution(_) => Self::Matrix,
+            _ => Self::Single,
+        }
+    }
+
+    /// Whether a consumer can compute the node's result in its own loop.
+    pub fn is_inlinable(self) -> bool {
+        matches!(self, Self::Source | Self::Elementwise | Self::Rearrange | Self::Move)
+    }
+
+    pub fn intake(self, func: &Func, node: &Node, operand: usize) -> Intake {
+        let is_source = |value| func.producer(value).is_some_and(|producer| Self::of(func, producer) == Self::Source);
+        match (self, operand) {
+            (Self::Single, _) | (Self::Update, 0) => Intake::Stored,
+            // Work before a broadcast would be done again for each copy.
+            (Self::Source, _) if !is_source(node.operands[operand]) => Intake::Stored,
+            (Self::Elementwise | Self::Rearrange, _) | (Self::Update, 1) => Intake::Streamed,
+            (Self::Reduce, _) if matches!(node.op, Op::Reduce(_)) && operand < node.results.len() => Intake::Streamed,
+            _ => Intake::Computed,
+        }
+    }
+}
+
+/// The operands whose memory becomes that of the results at the same positions.
+pub fn updated_operands(node: &Node) -> &[Value] {
+    match node.op {
+        Op::DynamicUpdateSlice(_) | Op::Scatter(_) | Op::Sort(_) | Op::While(_) => &node.operands[..node.results.len()],
+        Op::RaggedAllToAll(_) => &node.operands[1..2],
+        _ => &[],
+    }
+}

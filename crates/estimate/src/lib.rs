@@ -1,0 +1,10 @@
+//! What a program would cost on a TPU.
+//!
+//! Nothing here depends on how we run the program. [`tpu_ops`] groups its nodes as a TPU's compiler would, and the
+//! estimates of memory and time are made from those groups.
+
+#![forbid(unsafe_code)]
+
+mod fusion;
+
+pub use fusion::{OpKind, TpuOp, hbm_bytes, tpu_ops};
