@@ -25,6 +25,7 @@ impl Array {
     }
 
     /// An array with arbitrary contents, for a caller that writes all of it.
+    #[inline]
     pub fn for_overwrite(shape: ArrayShape) -> Result<Self> {
         Ok(Self { storage: Storage::for_overwrite(shape.byte_size())?, shape })
     }
@@ -60,13 +61,13 @@ impl Array {
 
     /// An array of rank 0, with `value` converted to `element`.
     pub fn scalar(element: ElementType, value: Scalar) -> Self {
-        let mut array = Self { shape: ArrayShape::scalar(element), storage: Storage::Inline(0) };
+        let mut array = Self { shape: ArrayShape::scalar(element), storage: Storage::default() };
         array.set(0, value);
         array
     }
 
     pub fn token() -> Self {
-        Self { shape: ArrayShape::token(), storage: Storage::Inline(0) }
+        Self { shape: ArrayShape::token(), storage: Storage::default() }
     }
 
     #[inline]
@@ -199,7 +200,7 @@ impl Array {
 
 impl<T: Native> From<T> for Array {
     fn from(value: T) -> Self {
-        let mut array = Self { shape: ArrayShape::scalar(T::ELEMENT), storage: Storage::Inline(0) };
+        let mut array = Self { shape: ArrayShape::scalar(T::ELEMENT), storage: Storage::default() };
         array.as_mut_slice()[0] = value;
         array
     }

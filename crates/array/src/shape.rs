@@ -14,7 +14,7 @@ pub const MAX_RANK: usize = 64;
 /// Far beyond any slice's memory, and low enough that no size in bits overflows.
 pub const MAX_ELEMENTS: usize = 1 << 48;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub struct ArrayShape {
     pub element: ElementType,
     pub dims: Dims,
@@ -94,6 +94,20 @@ impl ArrayShape {
         let mut strides = self.dims.clone();
         strides.iter_mut().rev().fold(1, |stride, dim| stride * std::mem::replace(dim, stride));
         strides
+    }
+}
+
+impl Clone for ArrayShape {
+    /// Each step of a run clones shapes, and the derived clone would push the dimensions one by one.
+    #[inline]
+    fn clone(&self) -> Self {
+        let dims = match *self.dims {
+            [] => Dims::new(),
+            [a] => Dims::from_buf_and_len([a, 0, 0, 0], 1),
+            [a, b] => Dims::from_buf_and_len([a, b, 0, 0], 2),
+            _ => Dims::from_slice(&self.dims),
+        };
+        Self { element: self.element, dims }
     }
 }
 

@@ -20,6 +20,7 @@ impl Kernel {
     }
 
     /// May overwrite an operand that [is unique](Array::is_unique). The bits do not depend on the number of threads.
+    /// Most kernels return the vector that they were given, so a caller that passes it on again allocates none.
     pub fn run(&self, operands: Vec<Array>, threads: &Threads) -> Result<Vec<Array>> {
         let _mode = FloatMode::of(self.numerics);
         (self.run)(operands, Context { threads, numerics: self.numerics })
@@ -109,8 +110,14 @@ pub fn variadic(run: impl Fn(Vec<Array>, Context) -> Result<Vec<Array>> + Send +
 pub fn fixed<const OPERANDS: usize, const RESULTS: usize>(
     run: impl Fn([Array; OPERANDS], Context) -> Result<[Array; RESULTS]> + Send + Sync + 'static,
 ) -> Run {
-    variadic(move |operands, context| {
-        let operands = operands.try_into().map_err(|_| internal!("a kernel expected {OPERANDS} operands"))?;
-        run(operands, context).map(Vec::from)
+    variadic(move |mut arrays, context| {
+        if arrays.len() != OPERANDS {
+            return Err(internal!("a kernel expected {OPERANDS} operands"));
+        }
+        let mut operands = arrays.drain(..);
+        let results = run(std::array::from_fn(|_| operands.next().expect("they were counted")), context)?;
+        drop(operands);
+        arrays.extend(results);
+        Ok(arrays)
     })
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use simtpu_array::{Array, ArrayShape, Numerics};
 use simtpu_compiler::estimate_seconds;
-use simtpu_ir::{Func, Grid, Node, NodeInfo, Op, Peer, Placement, Rng, Value};
+use simtpu_ir::{Constant, Func, Grid, Node, NodeInfo, Op, Peer, Placement, Rng, Value};
 use simtpu_kernels::Kernel;
 use simtpu_status::{Context, Result};
 use smallvec::SmallVec;
@@ -29,16 +29,20 @@ pub(crate) struct Block {
     pub parameters: Vec<Option<Register>>,
     pub steps: Vec<Step>,
     pub results: Vec<Operand>,
+    pub constants: Vec<Array>,
     pub register_count: usize,
 }
 
 pub(crate) type Register = u32;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Operand {
-    pub register: Register,
+pub(crate) enum Operand {
+    /// One of the block's constants.
+    Constant(u32),
+    /// A register that a later step reads too.
+    Shared(Register),
     /// The last use takes the array out of its register, so that a kernel may overwrite it.
-    pub is_last_use: bool,
+    Last(Register),
 }
 
 pub(crate) struct Step {
@@ -52,7 +56,6 @@ pub(crate) struct Step {
 }
 
 pub(crate) enum Action {
-    Constant(Array),
     Kernel(Kernel),
     /// The operands are the results.
     Forward,
@@ -129,7 +132,14 @@ impl Planner<'_> {
         let mut registers = Registers::new(func);
         let parameters = func.parameters().iter().map(|&value| registers.define(value)).collect();
         let mut steps = Vec::with_capacity(func.nodes().len());
+        let mut constants = Vec::new();
         for node in func.nodes() {
+            if let Op::Constant(Constant(array)) = &node.op {
+                registers.define_constant(node.results[0], constants.len());
+                self.size += array.bytes().len();
+                constants.push(array.clone());
+                continue;
+            }
             let side = if outer == Placement::Host { outer } else { node.info.placement };
             let is_timed = side == Placement::Device || matches!(node.op, Op::HostCopy(_));
             let Target { chip, cores_per_device, .. } = *self.target;
@@ -144,7 +154,7 @@ impl Planner<'_> {
         }
         self.size += size_of::<Block>() + size_of_val(&steps[..]);
         let results = func.results().iter().map(|&value| registers.read(value)).collect();
-        Ok(Block { parameters, steps, results, register_count: registers.count as usize })
+        Ok(Block { parameters, steps, results, constants, register_count: registers.count as usize })
     }
 
     fn action(&mut self, func: &Func, node: &Node, side: Placement) -> Result<Action> {
@@ -160,12 +170,6 @@ impl Planner<'_> {
     fn leaf_action(&mut self, func: &Func, node: &Node, numerics: Numerics) -> Result<Action> {
         let (operands, results) = (func.shapes(&node.operands), func.shapes(&node.results));
         Ok(match &node.op {
-            Op::Constant(constant) => {
-                self.size += constant.0.bytes().len();
-                Action::Constant(constant.0.clone())
-            }
-            // Steps run in order, so a token has nothing to do.
-            Op::AfterAll(_) => Action::Constant(Array::token()),
             Op::OptimizationBarrier(_) => Action::Forward,
             Op::HostCopy(copy) => Action::HostCopy(copy.to),
             Op::ReplicaId(_) => Action::ReplicaId,
@@ -201,30 +205,38 @@ impl Planner<'_> {
 /// Hands out registers in execution order, and takes each back at the last use of its value.
 struct Registers {
     uses_left: Vec<u32>,
-    assigned: Vec<Register>,
+    assigned: Vec<Operand>,
     free: Vec<Register>,
     count: Register,
 }
 
 impl Registers {
     fn new(func: &Func) -> Self {
-        Self { uses_left: func.use_counts(), assigned: vec![0; func.value_count()], free: Vec::new(), count: 0 }
+        let assigned = vec![Operand::Shared(0); func.value_count()];
+        Self { uses_left: func.use_counts(), assigned, free: Vec::new(), count: 0 }
     }
 
     fn define(&mut self, value: Value) -> Option<Register> {
         (self.uses_left[value.index()] > 0).then(|| {
             let register = self.free.pop().unwrap_or(self.count);
             self.count = self.count.max(register + 1);
-            self.assigned[value.index()] = register;
+            self.assigned[value.index()] = Operand::Shared(register);
             register
         })
     }
 
+    fn define_constant(&mut self, value: Value, index: usize) {
+        self.assigned[value.index()] = Operand::Constant(index as u32);
+    }
+
     fn read(&mut self, value: Value) -> Operand {
         self.uses_left[value.index()] -= 1;
-        let operand =
-            Operand { register: self.assigned[value.index()], is_last_use: self.uses_left[value.index()] == 0 };
-        self.free.extend(operand.is_last_use.then_some(operand.register));
-        operand
+        match self.assigned[value.index()] {
+            Operand::Shared(register) if self.uses_left[value.index()] == 0 => {
+                self.free.push(register);
+                Operand::Last(register)
+            }
+            operand => operand,
+        }
     }
 }

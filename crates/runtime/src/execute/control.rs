@@ -8,6 +8,7 @@ use simtpu_array::{Array, Scalar};
 use simtpu_status::{Error, Result};
 
 use super::Strand;
+use super::frame::Frame;
 use super::spread::{Spread, by_core, by_value, classify};
 use crate::plan::Block;
 
@@ -15,6 +16,15 @@ use crate::plan::Block;
 const ITERATIONS_PER_TURN: u64 = 1024;
 
 impl<'a> Strand<'a> {
+    /// Runs a block once.
+    pub(super) async fn call(&mut self, block: &Block, mut values: Vec<Spread>) -> Result<Vec<Spread>> {
+        let mut frame = Frame::new(block);
+        frame.enter(values.drain(..));
+        self.steps(&mut frame).await?;
+        frame.leave(&mut values);
+        Ok(values)
+    }
+
     pub(super) async fn repeat(
         &mut self,
         condition: &Block,
@@ -25,8 +35,11 @@ impl<'a> Strand<'a> {
         let mut inside: Vec<usize> = (0..self.cores.len()).collect();
         let mut strand = self.part(&inside);
         let mut finals = vec![Vec::new(); inside.len()];
+        let (mut condition, mut body) = (Frame::new(condition), Frame::new(body));
         for iteration in 1u64.. {
-            let verdict = strand.block(condition, state.clone()).await?.swap_remove(0);
+            condition.enter_with_copies(&state);
+            strand.steps(&mut condition).await?;
+            let verdict = condition.take(condition.block.results[0]);
             let goes_on = |core: &usize| verdict.on(*core).bytes()[0] != 0;
             if let Spread::Varied { .. } = verdict {
                 let (staying, leaving): (Vec<usize>, Vec<usize>) = (0..inside.len()).partition(goes_on);
@@ -43,7 +56,9 @@ impl<'a> Strand<'a> {
             } else if !goes_on(&0) {
                 break;
             }
-            state = strand.block(body, state).await?;
+            body.enter(state.drain(..));
+            strand.steps(&mut body).await?;
+            body.leave(&mut state);
             // Even a loop that never ends stops when the run fails or the platform shuts down.
             self.run.check()?;
             if iteration.is_multiple_of(ITERATIONS_PER_TURN) {
@@ -66,9 +81,10 @@ impl<'a> Strand<'a> {
             start..start + branches[branch].parameters.len()
         };
         if matches!(selector, Spread::Same(_)) {
-            let arguments = operands.drain(arguments_of(branch_of(0))).collect();
-            drop(operands);
-            return self.block(&branches[branch_of(0)], arguments).await;
+            let arguments = arguments_of(branch_of(0));
+            operands.truncate(arguments.end);
+            operands.drain(..arguments.start);
+            return self.call(&branches[branch_of(0)], operands).await;
         }
 
         let (classes, firsts) = classify((0..self.cores.len()).map(branch_of));
@@ -79,7 +95,7 @@ impl<'a> Strand<'a> {
             let arguments = operands[arguments_of(branch_of(first))].iter().map(|value| value.select(&cores)).collect();
             let (mut strand, block) = (self.part(&cores), &branches[branch_of(first)]);
             async move {
-                let results = strand.block(block, arguments).await?;
+                let results = strand.call(block, arguments).await?;
                 if unfinished.fetch_sub(1, Ordering::Relaxed) > 1 {
                     strand.run.end_branch();
                 }

@@ -4,6 +4,7 @@
 //! cores, it holds no thread. It splits only where its cores take different branches.
 
 mod control;
+mod frame;
 mod spread;
 mod transfer;
 
@@ -22,10 +23,11 @@ use simtpu_loops::Threads;
 use simtpu_status::{Context, Result};
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
+use self::frame::Frame;
 use self::spread::{Spread, by_core, by_value, map_distinct};
 use crate::HostChannels;
 use crate::copies::CopyCounters;
-use crate::plan::{Action, Block, Operand, Plan, Register, Step};
+use crate::plan::{Action, Plan, Step};
 use crate::remote::Uplink;
 use crate::run::Run;
 use crate::runs::Membership;
@@ -58,7 +60,7 @@ pub(crate) async fn run(
 ) -> Result<(Vec<Vec<Array>>, f64)> {
     let (run, uplink) = (&*membership.run, membership.uplink.as_ref());
     let mut strand = Strand { cores: cores.iter().collect(), run, uplink, threads, copies: &plan.copies, seconds: 0.0 };
-    let results = strand.block(&plan.main, by_value(arguments)).await?;
+    let results = strand.call(&plan.main, by_value(arguments)).await?;
     Ok((by_core(results, cores.len()), strand.seconds))
 }
 
@@ -73,26 +75,28 @@ struct Strand<'a> {
 }
 
 impl Strand<'_> {
-    fn block<'s>(&'s mut self, block: &'s Block, arguments: Vec<Spread>) -> BoxFuture<'s, Result<Vec<Spread>>> {
-        async move {
-            let mut frame = Frame(vec![None; block.register_count]);
-            frame.write(&block.parameters, arguments);
-            for step in &block.steps {
-                let operands = frame.read(&step.operands);
-                let results = self.step(step, operands).await?;
+    /// Runs the steps of a frame's block. A kernel on which the cores agree costs no allocation and no future.
+    async fn steps(&mut self, frame: &mut Frame<'_>) -> Result<()> {
+        for step in &frame.block.steps {
+            if let Action::Kernel(kernel) = &step.action
+                && let Some(operands) = frame.read_if_same(&step.operands)
+            {
+                let results = kernel.run(operands, self.threads).context(|| step.describe())?;
+                frame.write_same(&step.results, results);
+            } else {
+                let results = self.step(step, frame.read(&step.operands)).await?;
                 frame.write(&step.results, results);
-                self.seconds += step.seconds;
             }
-            Ok(frame.read(&block.results))
+            self.seconds += step.seconds;
         }
-        .boxed()
+        Ok(())
     }
 
-    async fn step(&mut self, step: &Step, operands: Vec<Spread>) -> Result<Vec<Spread>> {
+    /// Boxed, since regions make it recursive.
+    fn step<'s>(&'s mut self, step: &'s Step, operands: Vec<Spread>) -> BoxFuture<'s, Result<Vec<Spread>>> {
         let grid = self.run.assignment.grid();
         let results = match &step.action {
             Action::Kernel(kernel) => self.kernel(kernel, operands),
-            Action::Constant(array) => Ok(vec![Spread::Same(array.clone())]),
             Action::Forward => Ok(operands),
             // Both sides are this process's memory, and an array is never written while it is shared.
             Action::HostCopy(to) => {
@@ -102,25 +106,20 @@ impl Strand<'_> {
             Action::ReplicaId => Ok(self.ids(|core| grid.replica(core))),
             Action::PartitionId => Ok(self.ids(|core| grid.partition(core))),
             Action::Rng(rng) => self.draw(rng, operands),
-            // These name steps in their errors themselves. Boxing them keeps the future of every block small.
-            Action::While { condition, body } => return self.repeat(condition, body, operands).boxed().await,
-            Action::Conditional(branches) => return self.choose(branches, operands).boxed().await,
-            Action::Collective(collective) => return self.collective(collective, operands, step).boxed().await,
-            Action::Recv(link, shapes) => return self.receive(link, shapes, step).boxed().await,
             Action::Send(link) => Ok(self.send(link, operands)),
-            Action::Infeed(shapes) => self.infeed(shapes).await,
-            Action::Outfeed => self.outfeed(operands).await,
-            Action::Host(transfer) => self.host_transfer(transfer, operands).await,
+            Action::Infeed(shapes) => return named(step, self.infeed(shapes)),
+            Action::Outfeed => return named(step, self.outfeed(operands)),
+            Action::Host(transfer) => return named(step, self.host_transfer(transfer, operands)),
+            // These name steps in their errors themselves.
+            Action::While { condition, body } => return self.repeat(condition, body, operands).boxed(),
+            Action::Conditional(branches) => return self.choose(branches, operands).boxed(),
+            Action::Collective(collective) => return self.collective(collective, operands, step).boxed(),
+            Action::Recv(link, shapes) => return self.receive(link, shapes, step).boxed(),
         };
-        results.context(|| step.describe())
+        named(step, std::future::ready(results))
     }
 
     fn kernel(&self, kernel: &Kernel, operands: Vec<Spread>) -> Result<Vec<Spread>> {
-        if operands.iter().all(|operand| matches!(operand, Spread::Same(_))) {
-            let same = |operand| if let Spread::Same(array) = operand { Some(array) } else { None };
-            let results = kernel.run(operands.into_iter().filter_map(same).collect(), self.threads)?;
-            return Ok(results.into_iter().map(Spread::Same).collect());
-        }
         map_distinct(operands, |lists| {
             if lists[0].iter().map(|array| array.bytes().len()).sum::<usize>() < LEAST_BYTES_TO_SHARE_OUT {
                 return lists.into_iter().map(|list| kernel.run(list, self.threads)).collect();
@@ -145,24 +144,7 @@ impl Strand<'_> {
     }
 }
 
-/// The registers of one run of a block.
-struct Frame(Vec<Option<Spread>>);
-
-impl Frame {
-    fn read(&mut self, operands: &[Operand]) -> Vec<Spread> {
-        let read = |operand: &Operand| {
-            let register = &mut self.0[operand.register as usize];
-            if operand.is_last_use { register.take() } else { register.clone() }
-                .expect("a value is defined before its use")
-        };
-        operands.iter().map(read).collect()
-    }
-
-    fn write(&mut self, registers: &[Option<Register>], values: Vec<Spread>) {
-        for (register, value) in registers.iter().zip(values) {
-            if let Some(register) = *register {
-                self.0[register as usize] = Some(value);
-            }
-        }
-    }
+/// Puts the step's name in front of an error of `work`.
+fn named<'s, T>(step: &'s Step, work: impl Future<Output = Result<T>> + Send + 's) -> BoxFuture<'s, Result<T>> {
+    work.map(|result| result.context(|| step.describe())).boxed()
 }
