@@ -1,12 +1,20 @@
 //! What each collective computes from the arrays of one group of cores.
 
+mod fold;
+mod join;
+
 use std::sync::Arc;
 
-use simtpu_array::{Array, ArrayShape, Dims, Numerics, Strided, copy_strided};
-use simtpu_ir::{Builder, Func, Fusion, Grid, Groups, Map, Op};
-use simtpu_kernels::Kernel;
+use simtpu_array::{Array, ArrayShape, Numerics};
+use simtpu_ir::{Grid, Groups, Op};
 use simtpu_loops::Threads;
 use simtpu_status::{Result, ensure, internal, invalid};
+
+use self::fold::Fold;
+use self::join::{Part, join};
+
+/// Below this, a copy ends before another thread would have begun it.
+const LEAST_BYTES_TO_SHARE_OUT: usize = 256 << 10;
 
 pub(crate) struct Collective {
     kind: Kind,
@@ -18,12 +26,12 @@ pub(crate) struct Collective {
 }
 
 enum Kind {
-    Reduce(Kernel),
+    Reduce(Fold),
     Gather {
         axis: usize,
     },
     ReduceScatter {
-        combine: Kernel,
+        fold: Fold,
         axis: usize,
     },
     AllToAll {
@@ -42,11 +50,12 @@ impl Collective {
         let shape = operands[0];
         let (kind, groups) = match op {
             Op::AllReduce(op) => {
-                (Kind::Reduce(combiner(&op.combine, shape, numerics)?), covering(&op.groups, grid, None)?)
+                let groups = covering(&op.groups, grid, None)?;
+                (Kind::Reduce(Fold::new(&op.combine, shape, groups[0].len(), numerics)?), groups)
             }
             Op::AllGather(op) => (Kind::Gather { axis: op.axis }, covering(&op.groups, grid, Some(op.group_size))?),
             Op::ReduceScatter(op) => (
-                Kind::ReduceScatter { combine: combiner(&op.combine, shape, numerics)?, axis: op.axis },
+                Kind::ReduceScatter { fold: Fold::new(&op.combine, shape, op.group_size, numerics)?, axis: op.axis },
                 covering(&op.groups, grid, Some(op.group_size))?,
             ),
             Op::AllToAll(op) => (
@@ -87,22 +96,16 @@ impl Collective {
     pub fn compute(&self, members: &[usize], inputs: &[Vec<Array>], threads: &Threads) -> Result<Vec<Array>> {
         let count = members.len();
         let arrays: Vec<&Array> = inputs.iter().map(|operands| &operands[0]).collect();
-        // Always in the group's order, so that a sum has the same bits however the cores were launched.
-        let reduce = |combine: &Kernel| {
-            arrays[1..].iter().try_fold(arrays[0].clone(), |sum, &next| -> Result<_> {
-                Ok(combine.run(vec![sum, next.clone()], threads)?.swap_remove(0))
-            })
+        let each_part = |arrays: &[&Array], axis: usize, split: usize| {
+            let part = |index| join(arrays, axis, Part { axis: split, index, count }, threads);
+            let is_large = arrays[0].bytes().len() * arrays.len() >= LEAST_BYTES_TO_SHARE_OUT;
+            if is_large { threads.map(count, part).into_iter().collect() } else { (0..count).map(part).collect() }
         };
         match &self.kind {
-            Kind::Reduce(combine) => Ok(vec![reduce(combine)?; count]),
-            Kind::Gather { axis } => Ok(vec![join(&arrays, *axis, Part::WHOLE)?; count]),
-            Kind::ReduceScatter { combine, axis } => {
-                let sum = reduce(combine)?;
-                (0..count).map(|index| join(&[&sum], *axis, Part { axis: *axis, index, count })).collect()
-            }
-            Kind::AllToAll { split_axis, concat_axis } => {
-                (0..count).map(|index| join(&arrays, *concat_axis, Part { axis: *split_axis, index, count })).collect()
-            }
+            Kind::Reduce(fold) => Ok(vec![fold.run(&arrays, threads)?; count]),
+            Kind::Gather { axis } => Ok(vec![join(&arrays, *axis, Part::WHOLE, threads)?; count]),
+            Kind::ReduceScatter { fold, axis } => each_part(&[&fold.run(&arrays, threads)?], *axis, *axis),
+            Kind::AllToAll { split_axis, concat_axis } => each_part(&arrays, *concat_axis, *split_axis),
             Kind::RaggedAllToAll => (0..count).map(|receiver| ragged_receive(members, inputs, receiver)).collect(),
             Kind::Copy { sources } => {
                 let received =
@@ -148,53 +151,6 @@ fn copies(sources: Vec<Option<usize>>) -> (Kind, Vec<Vec<usize>>) {
     };
     let groups = (0..sources.len()).filter_map(&mut component).collect();
     (Kind::Copy { sources }, groups)
-}
-
-/// A kernel that applies a scalar combiner to two whole arrays.
-fn combiner(combine: &Arc<Func>, shape: &ArrayShape, numerics: Numerics) -> Result<Kernel> {
-    let op: Op = match combine.as_binary() {
-        Some(op) => op.into(),
-        None => {
-            let mut b = Builder::new("combine");
-            let operands = [b.parameter(shape.clone()), b.parameter(shape.clone())];
-            let results = b.add(Map { body: combine.clone() }, &operands)?;
-            Fusion { body: Arc::new(simtpu_compiler::inline(&b.finish(&results))?) }.into()
-        }
-    };
-    Kernel::prepare(&op, &[shape, shape], &[shape], numerics)
-}
-
-/// One of `count` equal parts along an axis.
-#[derive(Clone, Copy)]
-struct Part {
-    axis: usize,
-    index: usize,
-    count: usize,
-}
-
-impl Part {
-    const WHOLE: Self = Self { axis: 0, index: 0, count: 1 };
-}
-
-/// Concatenates the same part of each array along `axis`.
-fn join(arrays: &[&Array], axis: usize, part: Part) -> Result<Array> {
-    if let ([only], 1) = (arrays, part.count) {
-        return Ok(Array::clone(only));
-    }
-    let whole = arrays[0].shape();
-    let piece = whole.with_dim(part.axis, whole.dims[part.axis] / part.count);
-    let view = |shape: &ArrayShape, axis: usize, index: usize| {
-        let mut start = Dims::from_elem(0, shape.rank());
-        start[axis] = index * piece.dims[axis];
-        Strided::dense(shape).starting_at(&start)
-    };
-    let mut joined = Array::for_overwrite(piece.with_dim(axis, piece.dims[axis] * arrays.len()))?;
-    let from = view(whole, part.axis, part.index);
-    for (index, array) in arrays.iter().enumerate() {
-        let to = view(joined.shape(), axis, index);
-        copy_strided(whole.element.size(), &piece.dims, joined.bytes_mut(), &to, array.bytes(), &from);
-    }
-    Ok(joined)
 }
 
 /// The output of one member of a ragged all-to-all.
