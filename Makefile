@@ -72,7 +72,7 @@ demo-tensorflow: $(LIBRARY) $(TENSORFLOW)/pyvenv.cfg
 	$(ON_SIMTPU) TF_CPP_MIN_LOG_LEVEL=2 $(TENSORFLOW)/bin/python examples/tensorflow/digits.py
 
 bench: $(LIBRARY) $(JAX)/pyvenv.cfg
-	$(ON_SIMTPU) $(JAX)/bin/python benches/compare.py
+	$(ON_SIMTPU) $(JAX)/bin/python benches/compare.py --plot target/bench.svg
 
 bench-pod: $(LIBRARY) $(JAX)/pyvenv.cfg
 	$(ON_SIMTPU) JAX_PLATFORMS=tpu,cpu $(JAX)/bin/python benches/pod.py

@@ -4,72 +4,99 @@ import argparse
 import json
 import math
 import os
-import resource
+import pathlib
 import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable
-from typing import Any
 
-import jax
+import plot
+from measure import Figures
 from workloads import WORKLOADS
 
-BACKENDS = {"simtpu": {"JAX_PLATFORMS": "tpu,cpu"}, "XLA CPU": {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}}
-FIGURES = ("compile", "first run", "run", "memory")
-RUNS = 7
+SIMTPU, XLA_CPU = {"JAX_PLATFORMS": "tpu,cpu"}, {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
+FIGURES = ["compile", "first run", "run", "memory"]
+CAPTION = "XLA CPU's time or memory divided by simtpu's, so more is better."
+DEPTHS = (4, 10, 20, 40)
 # simtpu rounds the operands of products to bf16, and XLA CPU does not.
 TOLERANCE = 0.02
 
 
-def timed(action: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = jax.block_until_ready(action(*arguments))
-    return time.perf_counter() - start, result
+def measure(backends: list[dict[str, str]], rounds: int, *what: str) -> list[Figures]:
+    """For each backend, the median of each figure over rounds in which the backends take turns."""
+    command = [sys.executable, str(pathlib.Path(__file__).with_name("measure.py")), *what]
+    readings = [
+        [json.loads(subprocess.check_output(command, env=os.environ | backend)) for backend in backends]
+        for _ in range(rounds)
+    ]
+    return [
+        {figure: statistics.median(reading[figure] for reading in own) for figure in own[0]}
+        for own in zip(*readings, strict=True)
+    ]
 
 
-def measure(name: str) -> dict[str, float]:
-    """Seconds and bytes on the default backend. Tracing and lowering, which are JAX's own work, are left out."""
-    function, *arguments = WORKLOADS[name]()
-    state, inputs = jax.block_until_ready(jax.tree.map(jax.numpy.asarray, arguments))
-    compiling, step = timed(jax.jit(function, donate_argnums=0).lower(state, *inputs).compile)
-    first, (state, value) = timed(step, state, *inputs)
-    best = math.inf
-    for _ in range(RUNS):
-        seconds, (state, _) = timed(step, state, *inputs)
-        best = min(best, seconds)
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return dict(zip(FIGURES, (compiling, first, best, memory), strict=True)) | {"value": float(value)}
+def measure_both(rounds: int, *what: str) -> tuple[Figures, Figures]:
+    ours, theirs = measure([SIMTPU, XLA_CPU], rounds, *what)
+    if not math.isclose(ours["value"], theirs["value"], rel_tol=TOLERANCE):
+        sys.exit(f"{what[-1]} gives {ours['value']} on simtpu, but {theirs['value']} on XLA CPU")
+    return ours, theirs
 
 
-def measure_on(backend: str, name: str) -> dict[str, float]:
-    command = [sys.executable, __file__, "--measure", name]
-    return json.loads(subprocess.check_output(command, env=os.environ | BACKENDS[backend]))
+def print_header(*cells: str) -> None:
+    print()
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def print_row(*cells: str | float) -> None:
+    print("|", " | ".join(cell if isinstance(cell, str) else f"{cell:.2f}" for cell in cells), "|", flush=True)
+
+
+def compare_workloads(names: list[str], rounds: int) -> dict[str, list[float]]:
+    print_header("Workload", *map(str.capitalize, FIGURES), "XLA CPU's run")
+    rows = {}
+    for name in names:
+        ours, theirs = measure_both(rounds, "workload", name)
+        rows[name] = [theirs[figure] / ours[figure] for figure in FIGURES]
+        print_row(name, *rows[name], f"{theirs['run'] * 1e3:.1f} ms")
+    means = [statistics.geometric_mean(column) for column in zip(*rows.values(), strict=True)]
+    print_row("Geometric mean", *means, "")
+    return rows | {"Geometric mean": means}
+
+
+def compare_eager_ops(rounds: int) -> None:
+    ours, theirs = measure_both(rounds, "eager")
+    print_header("A small eager op", "Ratio", "XLA CPU's time")
+    for figure in ("first use", "cached"):
+        print_row(figure.capitalize(), theirs[figure] / ours[figure], f"{theirs[figure] * 1e6:.0f} us")
+
+
+def compare_depths(rounds: int) -> None:
+    print_header("Layers", "simtpu's compile time per layer", "Its memory per layer")
+    for layers in DEPTHS:
+        (ours,) = measure([SIMTPU], rounds, "depth", str(layers))
+        print_row(str(layers), f"{ours['compile'] / layers * 1e3:.1f} ms", f"{ours['memory'] / layers / 2**20:.2f} MiB")
 
 
 def main() -> None:
+    others = {"eager": compare_eager_ops, "depth": compare_depths}
+    everything = [*WORKLOADS, *others]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"some of: {', '.join(WORKLOADS)}")
-    parser.add_argument("--measure", help=argparse.SUPPRESS)
+    parser.add_argument("names", nargs="*", default=everything, help=f"some of: {', '.join(everything)}")
+    parser.add_argument("--rounds", type=int, default=3, help="how many processes measure each figure")
+    parser.add_argument("--plot", type=pathlib.Path, help="an SVG file to draw the workloads' ratios in")
     options = parser.parse_args()
-    if options.measure:
-        print(json.dumps(measure(options.measure)))
-        return
-    if unknown := set(options.names) - set(WORKLOADS):
-        parser.error(f"there is no workload {unknown.pop()!r}")
+    if unknown := set(options.names) - set(everything):
+        parser.error(f"there is no benchmark {unknown.pop()!r}")
 
-    print("XLA CPU's figure divided by simtpu's, so more is better.\n")
-    print(f"| Workload | {' | '.join(figure.capitalize() for figure in FIGURES)} | XLA CPU's run |\n{'|---' * 6}|")
-    rows = []
-    for name in options.names or WORKLOADS:
-        ours, theirs = (measure_on(backend, name) for backend in BACKENDS)
-        if not math.isclose(ours["value"], theirs["value"], rel_tol=TOLERANCE):
-            sys.exit(f"{name} gives {ours['value']} on simtpu, but {theirs['value']} on XLA CPU")
-        rows.append([theirs[figure] / ours[figure] for figure in FIGURES])
-        ratios = " | ".join(f"{ratio:.2f}" for ratio in rows[-1])
-        print(f"| {name} | {ratios} | {theirs['run'] * 1e3:.1f} ms |", flush=True)
-    means = " | ".join(f"{statistics.geometric_mean(column):.2f}" for column in zip(*rows, strict=True))
-    print(f"| Geometric mean | {means} | |")
+    print(CAPTION)
+    if names := [name for name in options.names if name in WORKLOADS]:
+        rows = compare_workloads(names, options.rounds)
+        if options.plot:
+            options.plot.write_text(plot.draw(CAPTION, [figure.capitalize() for figure in FIGURES], rows))
+            print(f"\nThe plot is in {options.plot}.")
+    for name, compare in others.items():
+        if name in options.names:
+            compare(options.rounds)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Open a 256-chip slice in this process, train the example transformer on all of it, and report what that took."""
 
 import pathlib
-import resource
 import runpy
 import statistics
 import sys
@@ -10,14 +9,11 @@ import time
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from measure import peak_bytes
 
 TOPOLOGY = "v5e:16x16"
 STEPS = 6
 MOST_SECONDS_TO_OPEN, MOST_BYTES = 0.1, 2 << 30
-
-
-def peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def main() -> None:

@@ -203,6 +203,21 @@ def sampling() -> Workload:
     return Workload(step, np.uint32([0, 1]), (normal(32, 32768),))
 
 
+def pendulums() -> Workload:
+    """Many steps on tiny arrays, where the cost of an op's dispatch is all that counts."""
+
+    def swing(state: Tree, _: None) -> tuple[Tree, jax.Array]:
+        angle, speed = state
+        speed = 0.9999 * speed - 0.01 * jnp.sin(angle)
+        return (angle + 0.01 * speed, speed), jnp.sum(speed**2)
+
+    def step(state: Tree) -> tuple[Tree, jax.Array]:
+        state, energies = lax.scan(swing, state, length=10_000)
+        return state, energies.mean()
+
+    return Workload(step, (normal(16), normal(16)), ())
+
+
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "mlp": mlp,
     "transformer f32": transformer,
@@ -211,8 +226,24 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "recurrent": recurrent,
     "decoding": decoding,
     "stencil": stencil,
+    "tiny scan": pendulums,
     "embedding": embedding,
     "sorting": sorting,
     "sampling": sampling,
     "fsdp": fsdp,
 }
+
+EAGER_OPS: list[Callable[[jax.Array], jax.Array]] = [
+    lambda x: x + x,
+    lambda x: x * 3,
+    jnp.tanh,
+    jnp.sum,
+    lambda x: jnp.argmax(x, 1),
+    lambda x: jnp.inner(x, x),
+    lambda x: x.T,
+    lambda x: x.astype(jnp.int32),
+    lambda x: jnp.concatenate([x, x]),
+    lambda x: jnp.cumsum(x, 1),
+    jnp.sort,
+    jnp.linalg.norm,
+]

@@ -1,0 +1,82 @@
+"""Take one measurement on the default backend, and print it as JSON. `compare.py` starts a process for each."""
+
+import json
+import math
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import workloads
+
+Figures = dict[str, float]
+
+LEAST_RUNS, LEAST_SECONDS = 7, 0.5
+
+
+def timed(action: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = jax.block_until_ready(action(*arguments))
+    return time.perf_counter() - start, result
+
+
+def peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def workload(name: str) -> Figures:
+    """Tracing and lowering, which are JAX's own work, are left out of the compile time."""
+    function, *arguments = workloads.WORKLOADS[name]()
+    state, inputs = jax.block_until_ready(jax.tree.map(jnp.asarray, arguments))
+    compiling, step = timed(jax.jit(function, donate_argnums=0).lower(state, *inputs).compile)
+    first, (state, value) = timed(step, state, *inputs)
+    runs: list[float] = []
+    while len(runs) < LEAST_RUNS or sum(runs) < LEAST_SECONDS:
+        seconds, (state, _) = timed(step, state, *inputs)
+        runs.append(seconds)
+    return {"compile": compiling, "first run": first, "run": min(runs), "memory": peak_bytes(), "value": float(value)}
+
+
+def eager() -> Figures:
+    """Each op meets shapes that it has not seen, and then the same ones again. All of JAX's work is included."""
+    first, cached, total = [], [], 0.0
+    for rows in (2, 3, 5, 7):
+        x = jax.block_until_ready(jnp.asarray(np.linspace(0.5, 2, rows * 8, dtype=np.float32).reshape(rows, 8)))
+        for op in workloads.EAGER_OPS:
+            seconds, result = timed(op, x)
+            first.append(seconds)
+            cached.append(statistics.median(timed(op, x)[0] for _ in range(200)))
+            total += math.fabs(np.asarray(result).sum())
+    # The first shape also pays for JAX's imports.
+    warm = slice(len(workloads.EAGER_OPS), None)
+    mean = statistics.geometric_mean
+    return {"first use": mean(first[warm]), "cached": mean(cached[warm]), "value": total}
+
+
+def depth(layers: str) -> Figures:
+    """What compiling a transformer's training step takes, and what it adds to the process."""
+    function, *arguments = workloads.transformer(layers=int(layers))
+    state, inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
+    lowered = jax.jit(function, donate_argnums=0).lower(state, *inputs)
+    before = resident_bytes()
+    seconds, _executable = timed(lowered.compile)
+    return {"compile": seconds, "memory": resident_bytes() - before}
+
+
+def resident_bytes() -> int:
+    """Only Linux tells the present size. Elsewhere the peak stands in for it."""
+    if sys.platform != "linux":
+        return peak_bytes()
+    with open("/proc/self/statm") as sizes:
+        return int(sizes.read().split()[1]) * resource.getpagesize()
+
+
+MEASUREMENTS: dict[str, Callable[..., Figures]] = {"workload": workload, "eager": eager, "depth": depth}
+
+if __name__ == "__main__":
+    print(json.dumps(MEASUREMENTS[sys.argv[1]](*sys.argv[2:])))
