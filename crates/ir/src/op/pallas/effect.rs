@@ -4,7 +4,7 @@ use simtpu_array::{ArrayShape, Dims, ElementType};
 use simtpu_status::{Result, ensure};
 use smallvec::{SmallVec, smallvec};
 
-use super::{BufferOrigin, KernelMemory, PallasKernel, Reference};
+use super::{BufferOrigin, PallasKernel, Reference};
 use crate::op::{OpDef, Shapes, check};
 
 /// The operands are those of each of [`Self::references`] in turn, then those that a variant lists, then those of its
@@ -144,7 +144,7 @@ impl Effect {
         for (index, (reference, of)) in references.iter().zip(&types).enumerate() {
             let buffer = &kernel.buffers[reference.buffer];
             let is_one = of.element == ElementType::S32 && of.dims.iter().all(|&dim| dim == Some(1));
-            match (semaphores.contains(&index), buffer.space == KernelMemory::Semaphore) {
+            match (semaphores.contains(&index), buffer.space.holds_semaphores()) {
                 (true, is_semaphore) => ensure!(is_semaphore && is_one, "`{}` is not one semaphore", buffer.name),
                 (false, is_semaphore) => ensure!(!is_semaphore, "`{}` holds semaphores, not data", buffer.name),
             }

@@ -85,7 +85,16 @@ pub enum KernelMemory {
     Hbm,
     Vmem,
     Smem,
+    /// Semaphores to which a DMA adds 1.
     Semaphore,
+    /// Semaphores to which a DMA adds its size.
+    DmaSemaphore,
+}
+
+impl KernelMemory {
+    pub fn holds_semaphores(self) -> bool {
+        matches!(self, Self::Semaphore | Self::DmaSemaphore)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -144,7 +153,7 @@ impl PallasKernel {
             return Ok(());
         };
         let mismatch = || invalid!("it is {}, but its array is {array}", buffer.shape);
-        let is_semaphore = buffer.space == KernelMemory::Semaphore;
+        let is_semaphore = buffer.space.holds_semaphores();
         if buffer.shape.element.size() != array.element.size() && !is_semaphore {
             return Err(mismatch());
         }

@@ -1,0 +1,151 @@
+//! The memory of every core in a run, and the parts of it that DMAs hold.
+
+mod axis;
+mod cell;
+mod place;
+
+use std::ops::Range;
+
+use simtpu_array::Array;
+use simtpu_status::{Result, error};
+
+pub use self::cell::{Cell, cast, crop, pad};
+pub use self::place::Place;
+use crate::site::Site;
+
+pub type CellId = usize;
+
+#[derive(Default)]
+pub struct Memory<'k> {
+    slots: Vec<Slot<'k>>,
+    started: u64,
+}
+
+struct Slot<'k> {
+    cell: Cell,
+    name: &'k str,
+    holds: Vec<Hold<'k>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// One end of a DMA that has not been waited for.
+struct Hold<'k> {
+    dma: u64,
+    access: Access,
+    place: Place,
+    extent: Range<isize>,
+    site: Site<'k>,
+}
+
+/// What has to be let go when a DMA is known to be done.
+#[derive(Clone, Copy)]
+pub struct Dma {
+    number: u64,
+    source: CellId,
+    target: CellId,
+}
+
+impl<'k> Memory<'k> {
+    pub fn add(&mut self, name: &'k str, cell: Cell) -> CellId {
+        self.slots.push(Slot { cell, name, holds: Vec::new() });
+        self.slots.len() - 1
+    }
+
+    pub fn name(&self, cell: CellId) -> &'k str {
+        self.slots[cell].name
+    }
+
+    pub fn whole(&self, cell: CellId) -> Place {
+        Place::whole(cell, &self.slots[cell].cell.shape)
+    }
+
+    /// For the start and the end of a run, which check nothing.
+    pub fn cell(&mut self, cell: CellId) -> &mut Cell {
+        &mut self.slots[cell].cell
+    }
+
+    /// The part of `place` that exists.
+    pub fn read(&self, place: &Place) -> Result<Array> {
+        self.check(place, Access::Read)?;
+        self.slots[place.cell].cell.read(place)
+    }
+
+    pub fn write(&mut self, place: &Place, value: Array) -> Result<()> {
+        self.check(place, Access::Write)?;
+        self.slots[place.cell].cell.write(place, value)
+    }
+
+    /// Makes a cell unwritten.
+    pub fn clear(&mut self, cell: CellId) -> Result<()> {
+        self.check(&self.whole(cell), Access::Write)?;
+        self.slots[cell].cell.clear();
+        Ok(())
+    }
+
+    /// Whether another core's DMA holds a part of the cell.
+    pub fn is_held_from_afar(&self, cell: CellId, here: &Site) -> bool {
+        self.slots[cell].holds.iter().any(|hold| hold.site.core != here.core)
+    }
+
+    /// Copies between places of one size. What the source lacks arrives unwritten.
+    pub fn copy(&mut self, from: &Place, to: &Place) -> Result<()> {
+        let zeros = |place: &Place| vec![0; place.shape.rank()];
+        let value = pad(self.read(from)?, &zeros(from), &from.shape.dims)?.reinterpret(to.shape.clone())?;
+        self.write(to, crop(value, &zeros(to), &to.present().dims)?)
+    }
+
+    /// Keeps others from both ends of a copy until they are released.
+    pub fn hold(&mut self, from: Place, to: Place, site: &Site<'k>) -> Dma {
+        self.started += 1;
+        let dma = Dma { number: self.started, source: from.cell, target: to.cell };
+        for (place, access) in [(from, Access::Read), (to, Access::Write)] {
+            let (extent, site) = (place.extent(), site.clone());
+            self.slots[place.cell].holds.push(Hold { dma: dma.number, access, place, extent, site });
+        }
+        dma
+    }
+
+    /// Releases the source once it has been read, or both ends once the target has been written.
+    pub fn release(&mut self, dma: Dma, done: Access) {
+        self.slots[dma.source].holds.retain(|hold| hold.dma != dma.number || hold.access != Access::Read);
+        if done == Access::Write {
+            self.slots[dma.target].holds.retain(|hold| hold.dma != dma.number);
+        }
+    }
+
+    fn check(&self, place: &Place, access: Access) -> Result<()> {
+        let Slot { holds, name, .. } = &self.slots[place.cell];
+        if holds.is_empty() {
+            return Ok(());
+        }
+        let extent = place.extent();
+        let conflicts = |hold: &&Hold| {
+            (access == Access::Write || hold.access == Access::Write)
+                && hold.extent.start < extent.end
+                && extent.start < hold.extent.end
+                && hold.place.overlaps(place)
+        };
+        let Some(hold) = holds.iter().find(conflicts) else { return Ok(()) };
+        Err(error!(
+            FailedPrecondition,
+            "it {} `{name}` while a DMA that {} the same elements is in flight, from {}. Wait for that DMA first",
+            access.verb(),
+            hold.access.verb(),
+            hold.site
+        ))
+    }
+}
+
+impl Access {
+    fn verb(self) -> &'static str {
+        match self {
+            Self::Read => "reads",
+            Self::Write => "writes",
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Block windows: what a core copies in and out between the steps of its grid.
+
+use simtpu_array::{Commas, Dims};
+use simtpu_ir::{BlockWindow, BufferOrigin, KernelBuffer, KernelMemory};
+use simtpu_status::{Context, Result, error};
+use smallvec::SmallVec;
+
+use crate::core::Core;
+use crate::machine::Shared;
+use crate::memory::{Place, crop, pad};
+use crate::site::Site;
+
+type Index = SmallVec<[i64; 4]>;
+
+pub struct Pipeline {
+    /// By buffer: the index of the block that it holds.
+    blocks: Vec<Option<Index>>,
+    /// When the step before began, beside which the copies for this one run.
+    last_start: f64,
+}
+
+impl Pipeline {
+    pub fn new(buffer_count: usize) -> Self {
+        Self { blocks: vec![None; buffer_count], last_start: 0.0 }
+    }
+}
+
+/// One block of one array.
+struct Block {
+    /// What the array has of it.
+    place: Place,
+    /// Where that starts in the block.
+    start: Dims,
+}
+
+/// A buffer that changes its block.
+struct Change<'k> {
+    index: usize,
+    buffer: &'k KernelBuffer,
+    window: &'k BlockWindow,
+    old: Option<Block>,
+    new: Option<Block>,
+}
+
+impl<'k> Core<'k> {
+    /// Moves to a position, or with `None` past the last. A buffer whose index stays the same keeps its contents.
+    pub fn turn_windows(&mut self, next: Option<Dims>, shared: &mut Shared<'k>) -> Result<()> {
+        let has_step = next.is_some();
+        if let Some(next) = next {
+            self.position = next;
+        }
+        let mut changes = SmallVec::<[Change; 4]>::new();
+        for index in 0..self.pipeline.blocks.len() {
+            changes.extend(self.change(index, has_step, shared)?);
+        }
+        // With two buffers, the next block is on its way in before the last result has left.
+        let is_prefetched = |change: &Change| change.window.buffer_count > 1 && !is_result(change.buffer);
+        changes.sort_by_key(|change| (!is_prefetched(change), !is_result(change.buffer)));
+        for change in &changes {
+            self.exchange(change, shared).context(|| self.window_site(change.index, "block copy"))?;
+        }
+        self.time_copies(&changes, has_step);
+        Ok(())
+    }
+
+    fn change(&mut self, index: usize, has_step: bool, shared: &mut Shared<'k>) -> Result<Option<Change<'k>>> {
+        let buffer = &self.program.kernel.buffers[index];
+        let (Some(window), Some(map)) = (&buffer.window, &self.program.index_maps[index]) else { return Ok(None) };
+        let new: Option<Index> = has_step.then(|| self.evaluate(map, shared).map(Iterator::collect)).transpose()?;
+        if new == self.pipeline.blocks[index] {
+            return Ok(None);
+        }
+        let old = std::mem::replace(&mut self.pipeline.blocks[index], new.clone());
+        let block = |at: Option<Index>| {
+            let array = || shared.memory.whole(shared.devices[self.device].array(buffer.origin));
+            let block = at.map(|at| Block::new(array(), buffer, window, &at)).transpose();
+            block.context(|| self.window_site(index, "index map"))
+        };
+        Ok(Some(Change { index, buffer, window, old: block(old)?, new: block(new)? }))
+    }
+
+    fn exchange(&self, Change { index, buffer, window, old, new }: &Change, shared: &mut Shared) -> Result<()> {
+        if !shared.host.computes && (buffer.space != KernelMemory::Smem || is_result(buffer)) {
+            return Ok(());
+        }
+        let cell = shared.cell((self.device, self.index), *index);
+        let (memory, whole) = (&mut shared.memory, Place::whole(cell, &buffer.shape));
+        if let Some(Block { place, start }) = old.as_ref().filter(|_| is_result(buffer)) {
+            let value = crop(memory.read(&whole)?, start, &place.shape.dims)?;
+            memory.clear(cell)?;
+            memory.write(place, value)?;
+        }
+        if let Some(Block { place, start }) = new.as_ref().filter(|_| !is_result(buffer) || window.reloads) {
+            memory.write(&whole, pad(memory.read(place)?, start, &buffer.shape.dims)?)?;
+        }
+        Ok(())
+    }
+
+    fn time_copies(&mut self, changes: &[Change], has_step: bool) {
+        let (rates, now) = (&self.program.rates, self.clock.now());
+        for Change { buffer, window, old, new, .. } in changes {
+            let moved = [
+                old.as_ref().filter(|_| is_result(buffer)),
+                new.as_ref().filter(|_| !is_result(buffer) || window.reloads),
+            ];
+            let bytes: usize = moved.into_iter().flatten().map(|block| block.place.byte_size()).sum();
+            let start = if has_step && window.buffer_count > 1 { self.pipeline.last_start } else { now };
+            let end = self.clock.transfer(start, &rates.hbm(bytes as f64));
+            self.clock.wait_until(end);
+        }
+        if has_step {
+            self.pipeline.last_start = self.clock.now() + rates.grid_step_seconds();
+            self.clock.wait_until(self.pipeline.last_start);
+        }
+    }
+
+    fn window_site(&self, index: usize, what: &'static str) -> Site<'k> {
+        let map = self.program.index_maps[index].as_ref();
+        self.site(what, map.and_then(|map| map.location.as_ref()).or(self.program.body.location.as_ref()))
+    }
+}
+
+fn is_result(buffer: &KernelBuffer) -> bool {
+    matches!(buffer.origin, BufferOrigin::Result(_))
+}
+
+impl Block {
+    /// A block may hang over an edge of its array, but must begin in it or in its padding.
+    fn new(mut place: Place, buffer: &KernelBuffer, window: &BlockWindow, index: &[i64]) -> Result<Self> {
+        let (array, mut start) = (place.shape.clone(), Dims::new());
+        for (axis, (&size, &len)) in array.dims.iter().zip(&buffer.shape.dims).enumerate() {
+            let (unit, low, high) = match &window.element_padding {
+                Some([low, high]) => (1, low[axis], high[axis]),
+                None => (len.max(1), 0, 0),
+            };
+            let count = size.saturating_add(low).saturating_add(high).div_ceil(unit).max(1);
+            let Some(at) = usize::try_from(index[axis]).ok().filter(|&at| at < count) else {
+                return Err(error!(
+                    OutOfRange,
+                    "block index ({:#}) of `{}` is out of bounds: along axis {axis}, {array} in blocks of [{}] has the \
+                     indices 0 to {}",
+                    Commas(index),
+                    buffer.name,
+                    Commas(&buffer.shape.dims),
+                    count - 1
+                ));
+            };
+            let [first, end] = [at * unit, at * unit + len].map(|padded| padded.saturating_sub(low).min(size));
+            start.push(low.saturating_sub(at * unit).min(len));
+            place.slice(axis, first as i64, end - first, 1);
+        }
+        Ok(Self { place, start })
+    }
+}

@@ -1,0 +1,104 @@
+//! Semaphores, and the DMAs whose end they tell.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use simtpu_status::{Result, error};
+
+use crate::memory::{Access, CellId, Dma, Memory, Place};
+use crate::site::Site;
+
+/// A cell, and a position in it.
+pub type SemaphoreId = (CellId, usize);
+
+#[derive(Default)]
+pub struct Semaphores<'k> {
+    all: BTreeMap<SemaphoreId, Semaphore<'k>>,
+    /// How often any of them has changed.
+    changes: u64,
+}
+
+#[derive(Default)]
+struct Semaphore<'k> {
+    count: i64,
+    /// What no wait has taken yet, oldest first.
+    signals: VecDeque<Signal<'k>>,
+}
+
+pub struct Signal<'k> {
+    pub amount: i64,
+    /// When it arrives, on the simulated clock.
+    pub seconds: f64,
+    /// The DMA that sent it, and which of its ends that is done with.
+    pub dma: Option<(Dma, Access)>,
+    pub site: Site<'k>,
+}
+
+pub fn id_of(place: &Place) -> SemaphoreId {
+    (place.cell, place.position())
+}
+
+impl<'k> Semaphores<'k> {
+    pub fn count(&self, id: SemaphoreId) -> i64 {
+        self.all.get(&id).map_or(0, |semaphore| semaphore.count)
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    pub fn signal(&mut self, id: SemaphoreId, signal: Signal<'k>) {
+        let semaphore = self.all.entry(id).or_default();
+        semaphore.count += signal.amount;
+        semaphore.signals.push_back(signal);
+        self.changes += 1;
+    }
+
+    /// Takes `amount` if there is as much, and returns when the last of it arrived. DMAs that share a semaphore are
+    /// taken to end in the order in which they started.
+    pub fn take(&mut self, id: SemaphoreId, amount: i64, memory: &mut Memory) -> Option<f64> {
+        let semaphore = self.all.entry(id).or_default();
+        if semaphore.count < amount {
+            return None;
+        }
+        semaphore.count -= amount;
+        self.changes += 1;
+        let (mut left, mut seconds) = (amount, 0.0f64);
+        while let Some(oldest) = semaphore.signals.front_mut().filter(|oldest| left > 0 || oldest.amount <= 0) {
+            let taken = oldest.amount.min(left);
+            (left, oldest.amount, seconds) = (left - taken, oldest.amount - taken, seconds.max(oldest.seconds));
+            if oldest.amount == 0
+                && let Some(Signal { dma: Some((dma, done)), .. }) = semaphore.signals.pop_front()
+            {
+                memory.release(dma, done);
+            }
+        }
+        Some(seconds)
+    }
+
+    /// Lets go of the DMAs that a later kernel will wait for.
+    pub fn hand_on(&mut self, id: SemaphoreId, memory: &mut Memory) -> i64 {
+        let Semaphore { count, signals } = self.all.remove(&id).unwrap_or_default();
+        signals.iter().filter_map(|signal| signal.dma).for_each(|(dma, done)| memory.release(dma, done));
+        count
+    }
+
+    /// Fails unless all are zero, as the next kernel expects of them.
+    pub fn expect_zero(&self, memory: &Memory) -> Result<()> {
+        let Some((&id, Semaphore { count, signals })) = self.all.iter().find(|(_, semaphore)| semaphore.count != 0)
+        else {
+            return Ok(());
+        };
+        let cause = signals.front().map(|signal| format!(": nothing waited for {}", signal.site));
+        Err(error!(
+            FailedPrecondition,
+            "it ends with semaphore {} at {count}, not zero{}. Every signal and every DMA needs its wait",
+            describe(id, memory),
+            cause.unwrap_or_default()
+        ))
+    }
+}
+
+pub fn describe((cell, position): SemaphoreId, memory: &Memory) -> String {
+    let (name, is_alone) = (memory.name(cell), memory.whole(cell).shape.element_count() == 1);
+    if is_alone { format!("`{name}`") } else { format!("{position} of `{name}`") }
+}
