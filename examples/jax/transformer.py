@@ -7,7 +7,7 @@ import argparse
 import functools
 import pathlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -22,6 +22,8 @@ VOCABULARY, WIDTH, HEADS, LAYERS, CONTEXT, BATCH = 128, 64, 4, 2, 32, 32
 LEARNING_RATE = 6e-3
 
 Weights = dict[str, Any]
+# From queries, keys and values, each of shape [batch, head, time, feature], to an array of that shape.
+Attention = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
 # Heads and hidden units are split over the "model" axis, as in Megatron; the batch is split over "data".
 LAYER = {
@@ -37,7 +39,7 @@ def make_mesh(devices: Sequence[Any]) -> Mesh:
     return Mesh(mesh_utils.create_device_mesh((len(devices) // model, model), devices), ("data", "model"))
 
 
-def initial_weights(mesh: Mesh) -> Weights:
+def initial_weights(mesh: Mesh, context: int = CONTEXT) -> Weights:
     random = np.random.default_rng(0)
 
     def normal(shape: tuple[int, ...], spec: P) -> jax.Array:
@@ -45,7 +47,7 @@ def initial_weights(mesh: Mesh) -> Weights:
 
     return {
         "embedding": normal((VOCABULARY, WIDTH), P()),
-        "position": normal((CONTEXT, WIDTH), P()),
+        "position": normal((context, WIDTH), P()),
         "layers": [{name: normal(*entry) for name, entry in LAYER.items()} for _ in range(LAYERS)],
     }
 
@@ -54,28 +56,35 @@ def normalise(x: jax.Array) -> jax.Array:
     return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + 1e-6)
 
 
-def logits_of(weights: Weights, tokens: jax.Array) -> jax.Array:
+def causal_attention(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
+    scores = jnp.einsum("bhtd,bhsd->bhts", q, k) / np.sqrt(q.shape[-1])
+    return jax.nn.softmax(jnp.where(jnp.tri(q.shape[-2], dtype=bool), scores, -1e9)) @ v
+
+
+def logits_of(weights: Weights, tokens: jax.Array, attention: Attention = causal_attention) -> jax.Array:
     x = weights["embedding"][tokens] + weights["position"]
-    causal = jnp.tril(jnp.ones((CONTEXT, CONTEXT), bool))
     for layer in weights["layers"]:
         q, k, v = jnp.einsum("btw,wchd->cbhtd", normalise(x), layer["qkv"])
-        scores = jnp.einsum("bhtd,bhsd->bhts", q, k) / np.sqrt(WIDTH // HEADS)
-        attention = jax.nn.softmax(jnp.where(causal, scores, -1e9))
-        x += jnp.einsum("bhtd,hdw->btw", attention @ v, layer["out"])
+        x += jnp.einsum("bhtd,hdw->btw", attention(q, k, v), layer["out"])
         x += jax.nn.gelu(normalise(x) @ layer["up"]) @ layer["down"]
     return normalise(x) @ weights["embedding"].T
 
 
-def loss_of(weights: Weights, windows: jax.Array) -> jax.Array:
-    log_probabilities = jax.nn.log_softmax(logits_of(weights, windows[:, :-1]))
+def loss_of(weights: Weights, windows: jax.Array, attention: Attention = causal_attention) -> jax.Array:
+    log_probabilities = jax.nn.log_softmax(logits_of(weights, windows[:, :-1], attention))
     return -jnp.mean(jnp.take_along_axis(log_probabilities, windows[:, 1:, None], axis=-1))
 
 
-@functools.partial(jax.jit, donate_argnums=(0, 1, 2))
+@functools.partial(jax.jit, donate_argnums=(0, 1, 2), static_argnames="attention")
 def adam_step(
-    weights: Weights, mean: Weights, square: Weights, step: int, windows: jax.Array
+    weights: Weights,
+    mean: Weights,
+    square: Weights,
+    step: int,
+    windows: jax.Array,
+    attention: Attention = causal_attention,
 ) -> tuple[Weights, Weights, Weights, jax.Array]:
-    loss, gradient = jax.value_and_grad(loss_of)(weights, windows)
+    loss, gradient = jax.value_and_grad(loss_of)(weights, windows, attention)
     mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, gradient)
     square = jax.tree.map(lambda s, g: 0.99 * s + 0.01 * g * g, square, gradient)
     rate = LEARNING_RATE * jnp.sqrt(1 - 0.99**step) / (1 - 0.9**step)
@@ -87,15 +96,22 @@ def encode(text: str) -> np.ndarray:
     return np.frombuffer(" ".join(text.split()).encode("ascii", "replace"), np.uint8).astype(np.int32)
 
 
-def train(mesh: Mesh, text: str, steps: int, batch: int = BATCH) -> Iterator[tuple[jax.Array, Weights]]:
+def train(
+    mesh: Mesh,
+    text: str,
+    steps: int,
+    batch: int = BATCH,
+    context: int = CONTEXT,
+    attention: Attention = causal_attention,
+) -> Iterator[tuple[jax.Array, Weights]]:
     """Yields each step's loss, and the weights, which the next step takes over."""
     tokens, random = encode(text), np.random.default_rng(1)
-    weights = initial_weights(mesh)
+    weights = initial_weights(mesh, context)
     mean, square = (jax.tree.map(jnp.zeros_like, weights) for _ in range(2))
     for step in range(1, steps + 1):
-        starts = random.integers(len(tokens) - CONTEXT, size=(batch, 1))
-        windows = jax.device_put(tokens[starts + np.arange(CONTEXT + 1)], NamedSharding(mesh, P("data")))
-        weights, mean, square, loss = adam_step(weights, mean, square, step, windows)
+        starts = random.integers(len(tokens) - context, size=(batch, 1))
+        windows = jax.device_put(tokens[starts + np.arange(context + 1)], NamedSharding(mesh, P("data")))
+        weights, mean, square, loss = adam_step(weights, mean, square, step, windows, attention)
         yield loss, weights
 
 

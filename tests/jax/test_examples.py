@@ -3,6 +3,7 @@ import os
 import jax
 import numpy as np
 import pytest
+import splash_transformer
 import transformer
 
 
@@ -22,6 +23,18 @@ def test_the_transformer_learns_the_same_on_eight_cores_as_on_one():
 def test_the_demo_prints_devices_and_progress(python):
     output = python("examples/jax/transformer.py", "--steps", "2")
     assert "8 x TPU v5 lite" in output and "TpuDevice(id=7" in output and "step    2/2  loss " in output
+
+
+def test_splash_attention_learns_as_plain_attention_does():
+    mesh, text = transformer.make_mesh(jax.devices()), transformer.TEXT.read_text()
+
+    def losses(attention):
+        steps = transformer.train(mesh, text, 6, 4, splash_transformer.CONTEXT, attention)
+        return [float(loss) for loss, _ in steps]
+
+    splash = losses(splash_transformer.splash_attention(mesh))
+    np.testing.assert_allclose(splash, losses(transformer.causal_attention), rtol=2e-3)
+    assert splash[-1] < 0.8 * splash[0]
 
 
 @pytest.mark.skipif(not os.environ.get("TEST_DOWNLOADS"), reason="downloads 350 MB; set TEST_DOWNLOADS=1")

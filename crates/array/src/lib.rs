@@ -7,11 +7,13 @@
 
 mod array;
 mod buffer_shape;
+mod bytes;
 mod element;
 mod layout;
 mod minifloat;
 mod native;
 mod numerics;
+mod placeholder;
 mod scalar;
 mod shape;
 mod storage;
@@ -20,12 +22,14 @@ mod tree;
 
 pub use array::Array;
 pub use buffer_shape::{BufferShape, DynamicDims, Literal, MemoryKind, Shape};
+pub use bytes::Bytes;
 pub use element::{ElementType, Kind};
 pub use half::{bf16, f16};
 pub use layout::{Layout, Tile};
 pub use minifloat::{Minifloat, Specials};
 pub use native::{Native, c64, c128};
 pub use numerics::Numerics;
+pub use placeholder::MOST_DRY_BYTES;
 pub use scalar::Scalar;
 pub use shape::{ArrayShape, Commas, Dims, MAX_ELEMENTS, MAX_RANK, for_each_index, is_permutation};
 pub use strided::{Strided, Strides, copy_strided};

@@ -1,4 +1,4 @@
-//! StableHLO and Shardy, as MLIR bytecode and as text.
+//! StableHLO and Shardy, as MLIR bytecode and as text, and the Mosaic modules of Pallas kernels.
 //!
 //! Both readers make the same generic tree of ops, and one importer turns that into a [`Module`].
 
@@ -9,6 +9,7 @@ mod import;
 mod text;
 mod tree;
 
+pub use import::read_kernels;
 use simtpu_ir::Module;
 use simtpu_status::{Context, Result, unsupported};
 

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use simtpu_array::{Numerics, Shape, Tree};
+use simtpu_array::{BufferShape, Numerics, Shape, Tree};
+use simtpu_estimate::MemoryEstimate;
 use simtpu_ir::{Builder, Module, Sharding};
 use simtpu_spmd::{Freedom, Inspection, Partitioned};
 use simtpu_status::{Error, Result, ensure, invalid};
 
 use crate::plan::Plan;
+use crate::timings::Timings;
 use crate::{CompileOptions, Target};
 
 /// Which of the programs that can be made from one source an executable is.
@@ -64,6 +66,7 @@ pub fn legalize(mut module: Module, options: &CompileOptions, target: &Target) -
         adopt_layouts("the result", &mut module.result, layout)?;
     }
     module.verify()?;
+    module.main = simtpu_mlir::read_kernels(&module.main, target.chip, target.numerics)?;
     module.main = Arc::new(simtpu_compiler::expand_custom_calls(&module.main)?);
     module.main = Arc::new(simtpu_compiler::inline(&module.main)?);
     if target.numerics == Numerics::Tpu {
@@ -133,14 +136,29 @@ fn resharding(module: &Module, options: &CompileOptions, to_shards: bool) -> Res
     Ok(CoreProgram { source_parameters: variables, source_results: Vec::new(), ..program })
 }
 
+pub struct Lowered {
+    pub plan: Plan,
+    pub timings: Timings,
+    pub memory: MemoryEstimate,
+}
+
 /// The plan takes and returns the sizes of dynamic dimensions after the leaves, and `module.result` is updated to say
-/// which those are.
-pub fn plan(module: &mut Module, target: &Target) -> Result<Plan> {
+/// which those are. The boundary of `module` gets its device layouts, and its donations their results.
+pub fn lower(module: &mut Module, target: &Target) -> Result<Lowered> {
     let lowered = simtpu_compiler::lower_dynamic_shapes(module)?;
     module.result = lowered.result;
+    simtpu_compiler::choose_open_layouts(module);
+    for shape in module.parameters.iter_mut().chain([&mut module.result]) {
+        *shape = shape.map(BufferShape::on_device);
+    }
+    match_donors(module);
+
     let main = simtpu_compiler::simplify(&lowered.main)?;
+    let memory = MemoryEstimate::new(module, &main);
+    let offloading = simtpu_compiler::only_offloads(&main).then(|| main.clone());
     let main = simtpu_compiler::place(main, module, target.decluster)?;
-    Plan::new(&simtpu_compiler::fuse(&main)?, module.grid, target)
+    let plan = Plan::new(&simtpu_compiler::fuse(&main)?, module.grid, target, false)?;
+    Ok(Lowered { plan, timings: Timings::new(main.into(), offloading), memory })
 }
 
 fn adopt_layouts(what: &str, shape: &mut Shape, given: &Shape) -> Result<()> {
@@ -150,4 +168,19 @@ fn adopt_layouts(what: &str, shape: &mut Shape, given: &Shape) -> Result<()> {
         leaf.layout.clone_from(&given.layout);
     }
     Ok(())
+}
+
+/// Gives each donated parameter that the program left open the first free result of its size and memory kind.
+fn match_donors(module: &mut Module) {
+    if module.aliases.iter().all(|alias| alias.result.is_some()) {
+        return;
+    }
+    let footprint = |leaf: &BufferShape| (leaf.device_bytes(), leaf.memory);
+    let parameters: Vec<_> = module.parameter_leaves().map(footprint).collect();
+    let mut free: Vec<_> = module.result.leaves().map(|leaf| Some(footprint(leaf))).collect();
+    module.aliases.iter().filter_map(|alias| alias.result).for_each(|result| free[result] = None);
+    for alias in module.aliases.iter_mut().filter(|alias| alias.result.is_none()) {
+        alias.result =
+            free.iter_mut().position(|result| result.take_if(|r| *r == parameters[alias.parameter]).is_some());
+    }
 }

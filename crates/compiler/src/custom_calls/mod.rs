@@ -49,16 +49,16 @@ fn expand_checked(b: &mut Builder, call: &CustomCall, uses_host: bool, operands:
 
 fn expand(b: &mut Builder, call: &CustomCall, operands: &[Value]) -> Result<Values> {
     match call.target.as_str() {
+        "MoveToHost" => moved(b, operands, Placement::Host),
+        "MoveToDevice" => moved(b, operands, Placement::Device),
+        "annotate_device_placement" => match call.attributes.get("_xla_buffer_placement") {
+            Some(Attribute::Text(kind)) if kind.ends_with("_host") => moved(b, operands, Placement::Host),
+            _ => moved(b, operands, Placement::Device),
+        },
         // Hints about memory and layout, which change no value.
-        "annotate_device_placement"
-        | "LayoutConstraint"
-        | "MoveToHost"
-        | "MoveToDevice"
-        | "Pin"
-        | "Unpin"
-        | "PinToDevice"
-        | "PinToDeviceSram"
-        | "AssumeGatherIndicesInBound" => Ok(operands.into()),
+        "LayoutConstraint" | "Pin" | "Unpin" | "PinToDevice" | "PinToDeviceSram" | "AssumeGatherIndicesInBound" => {
+            Ok(operands.into())
+        }
         "dce_sink" => Ok(Values::new()),
         "AllocateBuffer" | "CreateBuffer" => call.results.iter().map(|shape| b.splat(shape, Scalar::Int(0))).collect(),
 
@@ -93,7 +93,6 @@ fn expand(b: &mut Builder, call: &CustomCall, operands: &[Value]) -> Result<Valu
 
 fn refusal(target: &str) -> Error {
     let reason = match target {
-        "tpu_custom_call" => "Pallas kernels are not supported yet. Pass interpret=True to pallas_call",
         "CustomSPMDPartitioning" => {
             "custom_partitioning is not supported, since its rules are Python callbacks. Use jax.shard_map instead"
         }
@@ -111,6 +110,10 @@ fn refusal(target: &str) -> Error {
         }
     };
     unsupported!("{reason}")
+}
+
+fn moved(b: &mut Builder, operands: &[Value], to: Placement) -> Result<Values> {
+    operands.iter().map(|&x| if b.shape(x).is_token() { Ok(x) } else { b.add1(HostCopy { to }, &[x]) }).collect()
 }
 
 fn first_result(call: &CustomCall) -> Result<&ArrayShape> {

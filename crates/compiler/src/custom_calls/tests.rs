@@ -106,9 +106,7 @@ fn calls_inside_regions_are_expanded() {
 
 #[test]
 fn a_refusal_names_the_target_and_the_way_out() {
-    for (target, advice) in
-        [("tpu_custom_call", "interpret=True"), ("lapack_sgetrf_ffi", "\"tpu\""), ("mine", "callback")]
-    {
+    for (target, advice) in [("lapack_sgetrf_ffi", "\"tpu\""), ("mine", "callback")] {
         let error = expand_call(target, "", &[], &[]).unwrap_err();
         assert_eq!(error.code(), Code::Unimplemented);
         assert!(error.message().contains(target) && error.message().contains(advice), "{error}");

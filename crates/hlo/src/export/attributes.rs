@@ -119,6 +119,11 @@ pub(super) fn attributes(body: &mut Body, node: &Node) -> HloInstructionProto {
 fn set_custom_call(i: &mut HloInstructionProto, op: &CustomCall) {
     (i.custom_call_target, i.backend_config) = (op.target.clone(), op.config.clone());
     i.custom_call_has_side_effect = op.has_effects;
+    i.output_operand_aliasing.extend(op.aliases.iter().map(|&(operand, result)| proto::OutputOperandAliasing {
+        output_shape_index: (op.results.len() > 1).then_some(result as i64).into_iter().collect(),
+        operand_index: operand as i64,
+        operand_shape_index: Vec::new(),
+    }));
     op.attributes.iter().for_each(|(name, value)| set_frontend(i, name, attribute_text(value)));
 }
 

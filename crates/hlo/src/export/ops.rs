@@ -106,6 +106,8 @@ impl Emitter<'_, '_> {
             }
             Op::ShardingConstraint(_) => ("custom-call", custom("Sharding", attributes)),
             Op::Pallas(_) => ("custom-call", attributes),
+            Op::HostCopy(HostCopy { to: Placement::Host }) => ("custom-call", custom("MoveToHost", attributes)),
+            Op::HostCopy(_) => ("custom-call", custom("MoveToDevice", attributes)),
             Op::ShardingGroup(_) => ("copy", attributes),
             Op::Qr(_) if is_full => ("custom-call", custom("Qr", attributes)),
             Op::HouseholderProduct(_) if is_full => {

@@ -9,7 +9,7 @@ use simtpu_status::{Context, Result, ensure, invalid, unsupported};
 use super::attribute;
 use super::instruction::Instruction;
 use crate::leaf_shardings_from_proto;
-use crate::proto::HloInstructionProto;
+use crate::proto::{HloInstructionProto, OutputOperandAliasing};
 use crate::sharding::named_from_proto;
 use crate::text::{parse_unspecified_dims, sdy};
 
@@ -88,11 +88,17 @@ pub(super) fn custom_call(b: &mut Builder, i: &Instruction) -> Result<Values> {
                 attributes: attributes.map(|(name, text)| (name.clone(), Attribute::Text(text.clone()))).collect(),
                 regions: i.regions(),
                 results: i.result_arrays(),
+                aliases: i.proto.output_operand_aliasing.iter().map(alias).collect(),
                 has_effects: i.proto.custom_call_has_side_effect,
             };
             b.add(call, &i.operands)
         }
     }
+}
+
+/// Only kernels heed aliases, and their operands and results hold no tuples.
+fn alias(alias: &OutputOperandAliasing) -> (usize, usize) {
+    (alias.operand_index as usize, alias.output_shape_index.first().map_or(0, |&index| index as usize))
 }
 
 /// The call `i` on the shards that `split` makes, whose results `join` puts together. Without operands or results

@@ -27,7 +27,16 @@ pub(super) fn module(proto: &HloModuleProto, grid: Grid, entry: Computation) -> 
     }
     let aliases = aliases(proto, &parameters, &result)?;
     let name = if proto.name.is_empty() { func.name().to_string() } else { proto.name.clone() };
-    let module = Module { name, main: Arc::new(func), parameters, result, result_shardings, aliases, grid };
+    let module = Module {
+        name,
+        main: Arc::new(func),
+        parameters,
+        result,
+        result_shardings,
+        aliases,
+        open_layouts: Default::default(),
+        grid,
+    };
     module.verify()?;
     Ok(module)
 }

@@ -71,6 +71,7 @@ impl Program<'_> {
             scope: metadata.and_then(|metadata| given(&metadata.op_name)),
             location: metadata.and_then(|metadata| self.location(metadata)),
             placement: if on_host { Placement::Host } else { Placement::Device },
+            accurate_bits: None,
         }
     }
 

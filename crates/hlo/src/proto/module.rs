@@ -110,6 +110,8 @@ pub struct HloInstructionProto {
     pub use_global_device_ids: bool,
     #[prost(string, tag = "72")]
     pub comparison_type: String,
+    #[prost(message, repeated, tag = "74")]
+    pub output_operand_aliasing: Vec<OutputOperandAliasing>,
     #[prost(string, tag = "79")]
     pub async_execution_thread: String,
     #[prost(int64, tag = "81")]
@@ -178,6 +180,16 @@ pub struct HloModuleProto {
 pub struct HloInputOutputAliasProto {
     #[prost(message, repeated, tag = "1")]
     pub entries: Vec<AliasEntryProto>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct OutputOperandAliasing {
+    #[prost(int64, repeated, tag = "1")]
+    pub output_shape_index: Vec<i64>,
+    #[prost(int64, tag = "2")]
+    pub operand_index: i64,
+    #[prost(int64, repeated, tag = "3")]
+    pub operand_shape_index: Vec<i64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

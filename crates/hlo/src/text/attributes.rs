@@ -12,7 +12,7 @@ use crate::names::Numbered;
 use crate::proto::*;
 
 /// Hints for XLA's own compiler, which change no value. Any other attribute that we do not know is an error.
-const IGNORED: [&str; 20] = [
+const IGNORED: [&str; 19] = [
     "api_version",
     "constrain_layout",
     "cross_program_prefetch_index",
@@ -27,7 +27,6 @@ const IGNORED: [&str; 20] = [
     "operand_layout_constraints",
     "origin",
     "outfeed_config",
-    "output_to_operand_aliasing",
     "padding_type",
     "parameter_replication",
     "result_accuracy",
@@ -108,6 +107,7 @@ pub(super) fn read(cursor: &mut Cursor, name: &str, i: &mut HloInstructionProto)
         "outfeed_shape" => i.outfeed_shape = Some(cursor.read()?),
         "custom_call_target" => i.custom_call_target = cursor.read()?,
         "custom_call_has_side_effect" => i.custom_call_has_side_effect = cursor.read()?,
+        "output_to_operand_aliasing" => i.output_operand_aliasing = cursor.read()?,
         "async_execution_thread" => i.async_execution_thread = cursor.read()?,
         "literal" => {
             cursor.take_while(|byte| byte.is_ascii_alphanumeric());
@@ -267,6 +267,7 @@ impl Attributes<'_, '_> {
             "fusion" => self.put("kind", &i.fusion_kind),
             "custom-call" => {
                 self.put("custom_call_target", i.custom_call_target.text())?;
+                self.unless_default("output_to_operand_aliasing", &i.output_operand_aliasing)?;
                 self.unless_default("custom_call_has_side_effect", &i.custom_call_has_side_effect)
             }
             _ => Ok(()),

@@ -281,6 +281,18 @@ impl Syntax for AliasEntryProto {
     }
 }
 
+/// `{output index}: (operand, {index in it})`.
+impl Syntax for OutputOperandAliasing {
+    fn read(cursor: &mut Cursor) -> Result<Self> {
+        let AliasEntryProto { output_shape_index, parameter_number, parameter_shape_index, .. } = cursor.read()?;
+        Ok(Self { output_shape_index, operand_index: parameter_number, operand_shape_index: parameter_shape_index })
+    }
+
+    fn write(&self, f: &mut Formatter) -> fmt::Result {
+        write!(f, "{}: ({}, {})", self.output_shape_index.text(), self.operand_index, self.operand_shape_index.text())
+    }
+}
+
 /// `(parameter, {index in it})`.
 impl Syntax for BufferDonorEntryProto {
     fn read(cursor: &mut Cursor) -> Result<Self> {

@@ -119,6 +119,8 @@ pub struct CustomCall {
     pub attributes: BTreeMap<String, Attribute>,
     pub regions: Vec<Arc<Func>>,
     pub results: Vec<ArrayShape>,
+    /// Pairs of an operand and the result that is the same memory.
+    pub aliases: Vec<(usize, usize)>,
     pub has_effects: bool,
 }
 

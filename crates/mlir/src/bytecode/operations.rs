@@ -7,7 +7,7 @@ use super::cursor::{Cursor, entry};
 use super::properties::OpKind;
 use super::since;
 use super::tables::Tables;
-use crate::tree::{Document, MAX_NESTING, Operation, Properties, Region, TypeId, ValueId, Values};
+use crate::tree::{AttributeId, Document, MAX_NESTING, Operation, Properties, Region, TypeId, ValueId, Values};
 
 /// The bits that say which parts an op has.
 mod has {
@@ -70,24 +70,24 @@ impl<'a> Reader<'_, 'a> {
 
     fn block(&mut self, data: &mut Cursor<'a>) -> Result<Region<'a>> {
         let (count, has_arguments) = data.flagged()?;
-        let types = if has_arguments { data.list(|data| self.argument(data))? } else { Vec::new() };
+        let arguments = if has_arguments { data.list(|data| self.argument(data))? } else { Vec::new() };
         if has_arguments && self.version >= since::USE_LIST_ORDERS && data.byte()? != 0 {
-            skip_use_list_orders(data, types.len())?;
+            skip_use_list_orders(data, arguments.len())?;
         }
-        let mut region = Region { arguments: self.define(types)?, operations: Vec::new() };
+        let mut region =
+            Region { arguments: self.define(arguments.iter().map(|&(ty, _)| ty))?, operations: Vec::new() };
+        let located = region.arguments.iter().zip(arguments).filter_map(|(id, (_, location))| Some((id, location?)));
+        self.document.argument_locations.extend(located);
         for _ in 0..count {
             region.operations.push(self.operation(data)?);
         }
         Ok(region)
     }
 
-    fn argument(&self, data: &mut Cursor) -> Result<TypeId> {
+    fn argument(&self, data: &mut Cursor) -> Result<(TypeId, Option<AttributeId>)> {
         let (index, has_location) =
             if self.version >= since::OPTIONAL_ARGUMENT_LOCATIONS { data.flagged()? } else { (data.index()?, true) };
-        if has_location {
-            data.varint()?;
-        }
-        self.tables.type_at(index)
+        Ok((self.tables.type_at(index)?, has_location.then(|| self.tables.attribute(data)).transpose()?))
     }
 
     fn define(&mut self, types: impl IntoIterator<Item = TypeId>) -> Result<Values> {

@@ -25,6 +25,8 @@ impl<'a> OpKind<'a> {
                      or stablehlo.serialize_portable_artifact), or as text"
                 ));
             }
+            // Mosaic hides the ops of all its dialects in this one, with their attributes by name.
+            "stable_mosaic" => name.split_once('.').map_or((dialect, name, ""), |(dialect, name)| (dialect, name, "")),
             "sdy" => (dialect, name, shardy(name)),
             "builtin" if name == "module" => (dialect, name, "sym_name? sym_visibility?"),
             _ => (dialect, name, ""),

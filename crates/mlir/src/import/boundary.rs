@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use simtpu_array::{MemoryKind, Shape};
-use simtpu_ir::{Alias, Func, Grid, Module, Sharding, Values};
+use simtpu_ir::{Alias, Func, Grid, Module, OpenLayouts, Sharding, Values};
 use simtpu_status::{Context, Result, ensure, invalid};
 
 use super::Importer;
@@ -80,6 +80,10 @@ impl<'d> Importer<'d> {
             main: main.finish(),
             result_shardings: self.leaf_shardings(&results, &outputs)?,
             aliases: aliases(&arguments, &parameters, &outputs)?,
+            open_layouts: OpenLayouts {
+                parameters: open_leaves(&arguments, &parameters),
+                results: open_leaves(&results, &outputs),
+            },
             grid: Grid::checked(count("mhlo.num_replicas")?, count("mhlo.num_partitions")?)?,
             parameters,
             result: <[Shape; 1]>::try_from(outputs).map_or_else(Shape::Tuple, |[only]| only),
@@ -162,4 +166,11 @@ fn aliases(arguments: &[Port], parameters: &[Shape], results: &[Shape]) -> Resul
         }));
     }
     Ok(aliases)
+}
+
+/// The positions of the leaves whose layout is left to the compiler.
+fn open_leaves(ports: &[Port], shapes: &[Shape]) -> Vec<usize> {
+    let is_open = |port: &Port| port.find("mhlo.layout_mode").is_some_and(|mode| mode.text() == Ok("auto"));
+    let leaves = ports.iter().zip(shapes).flat_map(|(port, shape)| shape.leaves().map(move |_| port));
+    leaves.enumerate().filter(|(_, port)| is_open(port)).map(|(index, _)| index).collect()
 }

@@ -75,18 +75,31 @@ pub fn convolution(func: &Func, op: Source, operands: &[Value], padding: Option<
     };
     let kernel =
         axes("kernel_output_feature_dimension", "kernel_input_feature_dimension", "kernel_spatial_dimensions")?;
+    let input = axes("input_batch_dimension", "input_feature_dimension", "input_spatial_dimensions")?;
+    let output = axes("output_batch_dimension", "output_feature_dimension", "output_spatial_dimensions")?;
+    convolution_along(func, op, operands, [input, kernel, output], padding)
+}
+
+/// A convolution whose axes are known, and whose window is in the op's attributes.
+pub fn convolution_along(
+    func: &Func,
+    op: Source,
+    operands: &[Value],
+    [input, kernel, output]: [ConvAxes; 3],
+    padding: Option<Vec<i64>>,
+) -> Result<Convolution> {
     let [_, weights] = exactly(operands)?;
     let size = |&axis: &usize| {
         func.shape(weights).dims.get(axis).copied().ok_or_else(|| invalid!("the kernel has no axis {axis}"))
     };
     let sizes: Dims = kernel.spatial.iter().map(size).collect::<Result<_>>()?;
     Ok(Convolution {
-        input: axes("input_batch_dimension", "input_feature_dimension", "input_spatial_dimensions")?,
-        output: axes("output_batch_dimension", "output_feature_dimension", "output_spatial_dimensions")?,
+        input,
+        output,
         kernel,
         window: window(op, &sizes, ["lhs_dilation", "rhs_dilation"], padding)?,
-        feature_groups: op.size("feature_group_count")?,
-        batch_groups: op.size("batch_group_count")?,
+        feature_groups: non_negative(op.integer_or("feature_group_count", 1)?)?,
+        batch_groups: non_negative(op.integer_or("batch_group_count", 1)?)?,
         precision: precision(op)?,
         element: op.element()?,
     })

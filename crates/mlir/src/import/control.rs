@@ -5,8 +5,8 @@ use std::sync::Arc;
 use simtpu_ir::{Call, Conditional, Func, TopK, Value, Values, While};
 use simtpu_status::{Result, ensure, unsupported};
 
-use super::Importer;
 use super::source::{Source, exactly};
+use super::{Dialects, Importer};
 use crate::tree::Attr;
 
 impl<'d> Importer<'d> {
@@ -50,7 +50,9 @@ impl<'d> Importer<'d> {
         self.constrain_each(op.find("out_shardings"), &mut results)?;
         Ok(results)
     }
+}
 
+impl<'d, D: Dialects<'d>> Importer<'d, D> {
     /// What either region captures joins the state, and the body passes it on unchanged.
     pub(super) fn while_loop(&mut self, op: Source<'d>, operands: &[Value]) -> Result<Values> {
         let [condition, body] = op.regions()?;

@@ -10,6 +10,9 @@ use super::Importer;
 use super::source::Source;
 use crate::tree::{Attr, Attribute, Dense, MAX_NESTING};
 
+/// The attribute that has the name of a Pallas kernel.
+pub const KERNEL_NAME: &str = "kernel_name";
+
 /// Attributes may share their parts, so a short file could describe enormous options.
 const MAX_OPTION_PARTS: usize = 1 << 21;
 
@@ -34,12 +37,17 @@ impl<'d> Importer<'d> {
                 _ => self.add_options(&mut options, "", attr, 0)?,
             }
         }
+        if let Some(name) = op.find(KERNEL_NAME) {
+            options.entries.insert(KERNEL_NAME.into(), ir::Attribute::Text(name.text()?.into()));
+        }
+        let aliases = op.find("output_operand_aliases").map(Attr::items).transpose()?;
         let call = CustomCall {
             target: target.into(),
             config,
             attributes: options.entries,
             regions,
             results: op.result_leaves()?,
+            aliases: aliases.into_iter().flatten().map(alias).collect::<Result<_>>()?,
             has_effects: op.flag("has_side_effect")?,
         };
         self.scope.builder.add(call, operands)
@@ -64,6 +72,12 @@ impl<'d> Importer<'d> {
         }
         Ok(())
     }
+}
+
+/// Only kernels heed aliases, and their operands and results hold no tuples.
+fn alias(alias: Attr) -> Result<(usize, usize)> {
+    let result = alias.find("output_tuple_indices").map(Attr::sizes).transpose()?.unwrap_or_default();
+    Ok((alias.field("operand_index")?.size()?, result.first().copied().unwrap_or(0)))
 }
 
 struct Options {

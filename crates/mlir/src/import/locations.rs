@@ -14,7 +14,7 @@ const MAX_STEPS: usize = 256;
 
 #[derive(Default)]
 pub struct Locations {
-    infos: FxHashMap<(Option<AttributeId>, Placement), Arc<NodeInfo>>,
+    infos: FxHashMap<(Option<AttributeId>, Placement, Option<u16>), Arc<NodeInfo>>,
     scopes: FxHashMap<AttributeId, Arc<str>>,
     files: FxHashMap<AttributeId, File>,
 }
@@ -28,13 +28,15 @@ impl Locations {
     pub fn info(&mut self, op: Source) -> Result<Arc<NodeInfo>> {
         let is_on_host = op.frontend_attribute("_xla_compute_type")? == Some("host");
         let placement = if is_on_host { Placement::Host } else { Placement::Device };
-        if let Some(info) = self.infos.get(&(op.location, placement)) {
+        let accurate_bits = accurate_bits(op);
+        let key = (op.location, placement, accurate_bits);
+        if let Some(info) = self.infos.get(&key) {
             return Ok(info.clone());
         }
         let scope = op.location.and_then(|id| self.scope(op.document, id));
         let location = op.location.and_then(|id| self.innermost_line(op.document, id));
-        let info = Arc::new(NodeInfo { name: None, scope, location, placement });
-        self.infos.insert((op.location, placement), info.clone());
+        let info = Arc::new(NodeInfo { name: None, scope, location, placement, accurate_bits });
+        self.infos.insert(key, info.clone());
         Ok(info)
     }
 
@@ -80,4 +82,13 @@ impl Locations {
         }
         None
     }
+}
+
+/// What a tolerance asks of results near 1. One that allows an error in the last place asks nothing impossible.
+fn accurate_bits(op: Source) -> Option<u16> {
+    let accuracy = op.find("result_accuracy")?;
+    let allows_ulps = accuracy.find("ulps").is_some_and(|ulps| ulps.integer() != Ok(0));
+    let bounds = ["atol", "rtol"].into_iter().filter_map(|name| accuracy.find(name)?.float().ok());
+    let tolerance = bounds.fold(0.0, f64::max);
+    (tolerance > 0.0 && !allows_ulps).then(|| (-tolerance.log2()).ceil() as u16)
 }

@@ -12,8 +12,8 @@ mod custom_call;
 mod direct;
 mod dynamic;
 mod expansions;
-
 mod locations;
+mod mosaic;
 mod ragged_dot;
 mod reductions;
 mod scope;
@@ -27,8 +27,9 @@ use rustc_hash::FxHashMap;
 use simtpu_ir::{Func, Module, Value, Values};
 use simtpu_status::{Error, Result, invalid, unsupported};
 
-use crate::tree::{Attr, AttributeId, Dense, Document, Operation, ValueId};
+use crate::tree::{Attr, AttributeId, Dense, Document, Operation, Region, ValueId};
 use locations::Locations;
+pub use mosaic::read_kernels;
 use scope::Scope;
 use shardings::Shardings;
 use source::{Source, exactly};
@@ -41,20 +42,7 @@ pub fn import(document: &Document) -> Result<Module> {
         }
         _ => (None, &document.top),
     };
-    let mut importer = Importer {
-        document,
-        symbols: Symbols::new(document, members)?,
-        scope: Scope::new(""),
-        depth: 0,
-        functions: FxHashMap::default(),
-        constants: FxHashMap::default(),
-        decoded: FxHashMap::default(),
-        casts: FxHashMap::default(),
-        locations: Locations::default(),
-        shardings: Shardings::default(),
-        is_error_placed: false,
-    };
-    importer.module(module)
+    Importer::new(document, Symbols::new(document, members)?, StableHlo).module(module)
 }
 
 /// The functions and meshes of a module, by name.
@@ -85,7 +73,28 @@ impl<'d> Symbols<'d> {
     }
 }
 
-struct Importer<'d> {
+/// What gives meaning to the ops of a document.
+trait Dialects<'d>: Sized {
+    /// Imports the ops of a region into the current scope, and returns what the last one returns.
+    fn operations(importer: &mut Importer<'d, Self>, region: &'d Region<'d>) -> Result<Values>;
+}
+
+struct StableHlo;
+
+impl<'d> Dialects<'d> for StableHlo {
+    fn operations(importer: &mut Importer<'d>, region: &'d Region<'d>) -> Result<Values> {
+        let last = region.operations.split_last().filter(|(last, _)| last.name == "return");
+        let (last, body) = last.ok_or_else(|| invalid!("a function or a region does not end with a return"))?;
+        for op in body {
+            let op = Source { document: importer.document, op };
+            importer.operation(op).map_err(|error| importer.place(error, op))?;
+        }
+        importer.values(&last.operands)
+    }
+}
+
+struct Importer<'d, D = StableHlo> {
+    dialects: D,
     document: &'d Document<'d>,
     symbols: Symbols<'d>,
     /// The innermost function or region under construction.
@@ -160,6 +169,25 @@ impl<'d> Importer<'d> {
             }
             name if name.contains("dynamic_") => self.with_shape_operands(op, operands).map(one),
             _ => expansions::lower(builder, op, operands),
+        }
+    }
+}
+
+impl<'d, D> Importer<'d, D> {
+    fn new(document: &'d Document<'d>, symbols: Symbols<'d>, dialects: D) -> Self {
+        Self {
+            dialects,
+            document,
+            symbols,
+            scope: Scope::new(""),
+            depth: 0,
+            functions: FxHashMap::default(),
+            constants: FxHashMap::default(),
+            decoded: FxHashMap::default(),
+            casts: FxHashMap::default(),
+            locations: Locations::default(),
+            shardings: Shardings::default(),
+            is_error_placed: false,
         }
     }
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use simtpu_array::Commas;
 use simtpu_ir::{Builder, Func, MAX_DEPTH, Value, Values};
-use simtpu_status::{Result, ensure, invalid};
+use simtpu_status::{Result, ensure};
 
 use super::shardings::is_annotated;
 use super::source::Source;
-use super::{Importer, one};
+use super::{Dialects, Importer, one};
 use crate::tree::{Dense, Region, TypeId, ValueId};
 
 /// A function under construction.
@@ -36,7 +36,7 @@ impl Scope {
     }
 }
 
-impl<'d> Importer<'d> {
+impl<'d, D: Dialects<'d>> Importer<'d, D> {
     /// Imports a region into a scope of its own, which captures the values in `captures` first.
     pub(super) fn region(&mut self, name: &str, region: &'d Region<'d>, captures: &[ValueId]) -> Result<Scope> {
         self.scoped(name, |importer| {
@@ -63,22 +63,15 @@ impl<'d> Importer<'d> {
     }
 
     /// Adds a parameter for each array in a value.
-    fn declare(&mut self, id: ValueId) -> Result<Values> {
+    pub(super) fn declare(&mut self, id: ValueId) -> Result<Values> {
         let shape = self.document.shape(self.document.type_of(id))?;
         let parameters: Values = shape.leaves().map(|leaf| self.scope.builder.parameter(leaf.array.clone())).collect();
         self.scope.bind(id, parameters.clone());
         Ok(parameters)
     }
 
-    /// Imports the ops of a region into the current scope, and returns what the last one returns.
     pub(super) fn operations(&mut self, region: &'d Region<'d>) -> Result<Values> {
-        let last = region.operations.split_last().filter(|(last, _)| last.name == "return");
-        let (last, body) = last.ok_or_else(|| invalid!("a function or a region does not end with a return"))?;
-        for op in body {
-            let op = Source { document: self.document, op };
-            self.operation(op).map_err(|error| self.place(error, op))?;
-        }
-        self.values(&last.operands)
+        D::operations(self, region)
     }
 
     pub(super) fn uncast(&self, id: ValueId) -> ValueId {
@@ -108,23 +101,6 @@ impl<'d> Importer<'d> {
         Ok(values)
     }
 
-    /// Notes a constant for its uses to come.
-    pub(super) fn constant(&mut self, op: Source<'d>) -> Result<()> {
-        let (value, id) = (op.attr("value")?, op.result(0)?);
-        let dense = match self.decoded.entry(value.id) {
-            Entry::Occupied(entry) => entry.get().clone(),
-            Entry::Vacant(entry) => entry.insert(value.dense()?.into()).clone(),
-        };
-        let ty = self.document.type_of(id);
-        ensure!(self.document.admits(ty, &dense.shape)?, "its value, of {}, does not have its type", dense.shape);
-        self.constants.insert(id, dense);
-        if is_annotated(|name| op.find(name)) {
-            let mut values = self.value(id)?;
-            self.annotate(op, &mut values, 0)?;
-        }
-        Ok(())
-    }
-
     pub(super) fn bind_results(&mut self, op: Source<'d>, mut values: &[Value]) -> Result<()> {
         for id in op.results.iter() {
             let own;
@@ -152,6 +128,25 @@ impl<'d> Importer<'d> {
             Commas(&actual)
         );
         Ok(actual.len())
+    }
+}
+
+impl<'d> Importer<'d> {
+    /// Notes a constant for its uses to come.
+    pub(super) fn constant(&mut self, op: Source<'d>) -> Result<()> {
+        let (value, id) = (op.attr("value")?, op.result(0)?);
+        let dense = match self.decoded.entry(value.id) {
+            Entry::Occupied(entry) => entry.get().clone(),
+            Entry::Vacant(entry) => entry.insert(value.dense()?.into()).clone(),
+        };
+        let ty = self.document.type_of(id);
+        ensure!(self.document.admits(ty, &dense.shape)?, "its value, of {}, does not have its type", dense.shape);
+        self.constants.insert(id, dense);
+        if is_annotated(|name| op.find(name)) {
+            let mut values = self.value(id)?;
+            self.annotate(op, &mut values, 0)?;
+        }
+        Ok(())
     }
 }
 

@@ -78,7 +78,7 @@ impl<'a> Parser<'a> {
                 Attribute::Dictionary(vec![("bounds", self.add(bounds))])
             }
             ("stablehlo", "sub_axis_info") => return self.sub_axis(),
-            ("stablehlo", "result_accuracy" | "result_accuracy_mode") => self.skipped("result_accuracy")?,
+            ("stablehlo", "result_accuracy_mode") => self.skipped("result_accuracy_mode")?,
             ("stablehlo" | "chlo", _) => Attribute::Dictionary(self.record()?),
             ("sdy", "sharding") => return self.sharding(),
             ("sdy", "mesh") => self.mesh()?,
@@ -157,6 +157,10 @@ impl<'a> Parser<'a> {
         self.scanner.expect("=")?;
         let value = match name {
             "sub_axis_info" if self.scanner.at("(") => self.sub_axis()?,
+            "mode" if self.scanner.at("<") => {
+                let mode = self.skipped("result_accuracy_mode")?;
+                self.add(mode)
+            }
             "bounds" => {
                 let bounds = self.list("[", "]", Self::bound)?;
                 self.add(Attribute::Integers(bounds))

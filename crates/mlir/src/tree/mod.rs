@@ -5,10 +5,12 @@
 
 mod attribute;
 mod dense;
+mod kernel;
 mod types;
 
 use std::fmt;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub use attribute::{Attr, Attribute, Location};
@@ -111,6 +113,7 @@ pub struct Document<'a> {
     attributes: Vec<Attribute<'a>>,
     types: Vec<Type<'a>>,
     value_types: Vec<TypeId>,
+    pub argument_locations: FxHashMap<ValueId, AttributeId>,
     pub top: Vec<Operation<'a>>,
 }
 

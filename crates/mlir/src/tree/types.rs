@@ -16,8 +16,10 @@ pub enum Type<'a> {
     None,
     Token,
     Scalar(ElementType),
+    /// An integer as wide as an address.
+    Index,
     Complex(TypeId),
-    /// A tensor, or the buffer that holds one. The encoding bounds the dynamic dimensions.
+    /// A tensor, a vector or a memref. The encoding bounds a tensor's dynamic dimensions, or is a memref's space.
     Tensor {
         dims: SmallVec<[i64; 4]>,
         element: TypeId,
@@ -41,7 +43,7 @@ impl<'a> Type<'a> {
         let known = match (name, digits.and_then(|digits| digits.parse().ok())) {
             (_, Some(width)) => Self::integer(width, name.starts_with('u')),
             ("none", _) => Some(Self::None),
-            ("index", _) => Some(Self::Scalar(ElementType::S64)),
+            ("index", _) => Some(Self::Index),
             ("!stablehlo.token", _) => Some(Self::Token),
             _ => {
                 let mut floats = ElementType::ALL.iter().copied().filter(|element| element.is_float());
@@ -80,6 +82,7 @@ impl Document<'_> {
     pub fn element_type(&self, id: TypeId) -> Result<ElementType> {
         match self.ty(id) {
             &Type::Scalar(element) => Ok(element),
+            Type::Index => Ok(ElementType::S64),
             &Type::Complex(part) => match self.ty(part) {
                 Type::Scalar(part) => part.complex(),
                 _ => None,

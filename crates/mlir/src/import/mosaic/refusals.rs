@@ -1,0 +1,89 @@
+//! Refuses the types and shapes that a TPU's kernel compiler has no code for.
+
+use std::fmt::Display;
+
+use simtpu_array::{ArrayShape, ElementType, Numerics};
+use simtpu_ir::Value;
+use simtpu_status::{Error, Result, error, unsupported};
+use simtpu_topology::Generation;
+
+use super::Kernel;
+use crate::import::source::Source;
+
+const WAY_OUT: &str = "or set SIMTPU_NUMERICS=ieee to run what a TPU would refuse";
+
+pub fn sparse_core() -> Error {
+    unsupported!("SparseCore kernels are not supported. Write the kernel for the TensorCore, or with ordinary JAX ops")
+}
+
+/// With the code that a TPU's compiler gives.
+pub fn refuse(reason: impl Display) -> Error {
+    error!(Internal, "a TPU's kernel compiler (Mosaic) refuses this: {reason}")
+}
+
+impl<'d> Kernel<'d> {
+    /// JAX takes the last line off this error, and raises it as a `MosaicError` with that place as its traceback.
+    pub(super) fn refuse_at(&self, op: Source<'d>, reason: impl Display) -> Error {
+        let Some(place) = &self.scope.builder.info().location else {
+            return refuse(reason);
+        };
+        let (name, file, line) = (&self.dialects.name, &place.file, place.line);
+        refuse(format_args!("{reason}\nloc(\"{}\"(\"{name}\"(\"{file}\":{line}:0)))", op.op))
+    }
+
+    fn refuses_types(&self) -> bool {
+        self.dialects.machine.numerics == Numerics::Tpu
+    }
+
+    pub(super) fn check_buffer_types(&self) -> Result<()> {
+        match self.dialects.buffers.iter().find(|buffer| buffer.shape.element.bits() > 32) {
+            Some(wide) if self.refuses_types() => Err(unsupported!(
+                "a TPU's kernels take no 64-bit types, and `{}` is {}. Convert it to 32 bits, {WAY_OUT}",
+                wide.name,
+                wide.shape
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_load_type(&self, loaded: &ArrayShape) -> Result<()> {
+        if self.refuses_types() && loaded.element == ElementType::F16 && loaded.rank() > 0 {
+            return Err(refuse(format_args!("it cannot load vectors of float16. Use bfloat16, {WAY_OUT}")));
+        }
+        Ok(())
+    }
+
+    /// Checks an op that only computes.
+    pub(super) fn check_types(&self, op: Source<'d>, operands: &[Value]) -> Result<()> {
+        use ElementType::*;
+        let Some(x) = operands.first().map(|&x| self.scope.builder.shape(x).clone()) else { return Ok(()) };
+        let reason = match op.name {
+            "shape_cast" | "reshape" if !has_register_layout(&x, &op.result_shape(0)?) => format!(
+                "it has no layout in registers for reshaping {x} to {}. Keep the last dimension, make it a multiple \
+                 of 128, or reshape outside the kernel",
+                op.result_shape(0)?
+            ),
+            _ if !self.refuses_types() || x.rank() == 0 => return Ok(()),
+            "truncf" if matches!(op.element()?, F16 | F8E4M3FNUZ | F8E3M4) => {
+                format!("it cannot pack values into {}. Use bfloat16 or float8_e4m3fn, {WAY_OUT}", op.element()?)
+            }
+            "addi" | "subi" if x.element.is_integer() && x.element.bits() < 16 => {
+                format!("it adds vectors only of 16-bit and 32-bit integers, not {x}. Convert them first, {WAY_OUT}")
+            }
+            "matmul" if x.element == S32 => {
+                return Err(refuse(format_args!("the matrix unit takes no 32-bit integers. Use int8, {WAY_OUT}")));
+            }
+            "matmul" if x.element.is_integer() && self.dialects.machine.chip.generation <= Generation::V4 => {
+                format!("this chip's matrix unit takes no integers (E2001). Use bfloat16, {WAY_OUT}")
+            }
+            _ => return Ok(()),
+        };
+        Err(self.refuse_at(op, reason))
+    }
+}
+
+/// Rows can be split or joined, but not cut anew at other places, unless they fill the 128 lanes of a register.
+fn has_register_layout(from: &ArrayShape, to: &ArrayShape) -> bool {
+    let [old, new] = [from, to].map(|shape| shape.dims.iter().copied().rfind(|&size| size > 1).unwrap_or(1));
+    old.is_multiple_of(new) || new.is_multiple_of(old) || old.is_multiple_of(128) || new.is_multiple_of(128)
+}

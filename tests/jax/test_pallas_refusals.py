@@ -1,0 +1,216 @@
+"""Kernels that a TPU's compiler refuses, each beside a neighbour that it accepts."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax._src.pallas.mosaic.error_handling import MosaicError
+from jax.errors import JaxRuntimeError
+from jax.experimental import pallas as pl
+from jax.experimental import topologies
+from jax.experimental.pallas import tpu as pltpu
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+Shape = jax.ShapeDtypeStruct
+MIB = 1 << 20
+SMEM, VMEM, ANY = (pl.BlockSpec(memory_space=space) for space in (pltpu.SMEM, pltpu.VMEM, pl.ANY))
+X = np.arange(64 * 512, dtype=np.float32).reshape(64, 512)
+
+
+@functools.cache
+def device_of(chip):
+    return topologies.get_topology_desc(f"{chip}:2x2x1", "tpu").devices[0]
+
+
+def compile_for(chip, call, *arrays):
+    sharding = NamedSharding(Mesh([device_of(chip)], "x"), PartitionSpec())
+    return jax.jit(call).lower(*(Shape(x.shape, x.dtype, sharding=sharding) for x in arrays)).compile()
+
+
+def apply(function, x):
+    def kernel(x_ref, o_ref):
+        o_ref[...] = function(x_ref[...])
+
+    return pl.pallas_call(kernel, jax.eval_shape(function, x))(x)
+
+
+def compile_blocks(rows, chip="v5e", limit=None, **spec):
+    def add_one(x_ref, o_ref):
+        o_ref[...] = x_ref[...] + 1
+
+    x, block = Shape((64 * rows, 1024), np.float32), pl.BlockSpec((rows, 1024), lambda i: (i, 0), **spec)
+    options = pltpu.CompilerParams(vmem_limit_bytes=limit)
+    call = pl.pallas_call(add_one, x, grid=(64,), in_specs=[block], out_specs=block, compiler_params=options)
+    compile_for(chip, call, x)
+
+
+def test_double_buffered_blocks_must_fit_the_scoped_limit():
+    compile_blocks(1024)
+    compile_blocks(1032, limit=32 * MIB)
+    compile_blocks(1032, pipeline_mode=pl.Buffered(1))
+    compile_blocks(2048, "v6e")
+    with pytest.raises(JaxRuntimeError, match=r"RESOURCE_EXHAUSTED.*add_one.*memory space vmem.*16\.12 MiB") as error:
+        compile_blocks(1032)
+    assert "input f32[1032,1024], double-buffered: 8454144 bytes" in str(error.value)
+    assert "vmem_limit_bytes" in str(error.value)
+    with pytest.raises(JaxRuntimeError, match=r"32\.12 MiB.*E1001"):
+        compile_blocks(2056, "v6e")
+    with pytest.raises(JaxRuntimeError, match=r"a core has 16777216 bytes"):
+        compile_blocks(1032, "v4", limit=32 * MIB)
+
+
+def test_whole_arrays_must_fit_vmem():
+    add_one = functools.partial(apply, lambda x: x + 1)
+    compile_for("v5e", add_one, Shape((1024, 1024), np.float32))
+    with pytest.raises(JaxRuntimeError, match=r"RESOURCE_EXHAUSTED.*vmem.*128\.00 MiB"):
+        compile_for("v5e", add_one, Shape((8192, 8192), np.float32))
+
+
+def test_scratch_counts_unless_it_stays_in_registers():
+    def through_scratch(mebibytes, is_dynamic):
+        def kernel(i, x, o, scratch):
+            scratch[pl.ds(i[0] if is_dynamic else 0, 8)] = x[...]
+            o[...] = scratch[pl.ds(i[1] if is_dynamic else 0, 8)]
+
+        x, scratch = X[:8, :128], pltpu.VMEM((mebibytes * 2048, 128), np.float32)
+        call = pl.pallas_call(kernel, Shape(x.shape, x.dtype), in_specs=[SMEM, VMEM], scratch_shapes=[scratch])
+        np.testing.assert_array_equal(call(np.int32([3, 3]), x), x)
+
+    through_scratch(15, True)
+    through_scratch(127, False)
+    for arguments in [(17, True), (129, False)]:
+        with pytest.raises(JaxRuntimeError, match=r"(?s)RESOURCE_EXHAUSTED.*scratch f32\["):
+            through_scratch(*arguments)
+
+
+def test_scoped_buffers_count_while_they_live():
+    def with_buffer(out, inner=None):
+        def scope(buffer):
+            buffer[:8] = out[...]
+            if inner:
+                inner(out)
+            out[...] = buffer[:8]
+
+        pl.run_scoped(scope, pltpu.VMEM((10 * 2048, 128), np.float32))
+
+    def twice(out):
+        with_buffer(out)
+        with_buffer(out)
+
+    def compile_kernel(kernel):
+        jax.jit(pl.pallas_call(kernel, Shape((8, 128), np.float32))).lower().compile()
+
+    compile_kernel(twice)
+    with pytest.raises(JaxRuntimeError, match=r"(?s)20\.00 MiB.*scoped buffer 1"):
+        compile_kernel(lambda out: with_buffer(out, with_buffer))
+
+
+def test_scalars_must_fit_smem():
+    def kernel(x, o, scalars):
+        scalars[0] = 1
+        o[...] = x[...] + scalars[0]
+
+    def run(count):
+        x = np.ones((8, 128), np.int32)
+        return pl.pallas_call(kernel, Shape(x.shape, x.dtype), scratch_shapes=[pltpu.SMEM((count,), np.int32)])(x)
+
+    np.testing.assert_array_equal(run(1 << 17), 2)
+    with pytest.raises(JaxRuntimeError, match=r"RESOURCE_EXHAUSTED.*memory space smem"):
+        run(1 << 19)
+
+
+def load(index, shape, i, x=X):
+    def kernel(i_ref, x_ref, o_ref):
+        o_ref[...] = x_ref[index(i_ref[0])]
+
+    return pl.pallas_call(kernel, Shape(shape, x.dtype), in_specs=[SMEM, VMEM])(np.int32([i]), x)
+
+
+def test_a_dynamic_column_must_be_provably_aligned():
+    for start, i in [(lambda i: i * 128, 1), (lambda i: pl.multiple_of(i, 128), 128)]:
+        np.testing.assert_array_equal(load(lambda i, f=start: (..., pl.ds(f(i), 128)), (64, 128), i), X[:, 128:256])
+    for factor in [1, 64]:
+        with pytest.raises(MosaicError, match=r"INTERNAL.*refusals.py:\d+.*dimension 1 .* multiple of 128") as error:
+            load(lambda i, factor=factor: (..., pl.ds(i * factor, 128)), (64, 128), 0)
+        assert "loc(" not in str(error.value)
+
+
+def test_dynamic_rows_must_be_provably_aligned():
+    narrow = X.astype(jnp.bfloat16)
+    np.testing.assert_array_equal(load(lambda i: pl.ds(i, 1), (1, 512), 3), X[3:4])
+    np.testing.assert_array_equal(load(lambda _: pl.ds(3, 8), (8, 512), 0), X[3:11])
+    np.testing.assert_array_equal(
+        load(lambda i: pl.ds(pl.multiple_of(i, 16), 16), (16, 512), 16, narrow), narrow[16:32]
+    )
+    for rows, x in [(8, X), (16, narrow)]:
+        with pytest.raises(MosaicError, match=r"dimension 0 .* multiple of 8 \(E2003\)"):
+            load(lambda i, rows=rows: pl.ds(i, rows), (rows, 512), 0, x)
+
+
+def copy_of(*index):
+    def kernel(x, o):
+        pltpu.sync_copy(x.at[index], o)
+
+    return pl.pallas_call(kernel, Shape(X[index].shape, X.dtype), in_specs=[ANY])
+
+
+def test_a_dma_copies_whole_tiles():
+    for index in [np.s_[8:16, 128:256], np.s_[0:3, :], np.s_[5:6, :]]:
+        np.testing.assert_array_equal(copy_of(*index)(X), X[index])
+    with pytest.raises(MosaicError, match=r"INTERNAL.*row .* multiple of 8"):
+        copy_of(*np.s_[3:11, :128])(X)
+    for index, reason in [(np.s_[:8, :64], "64 columns wide"), (np.s_[:8, 64:192], "start at a column")]:
+        compile_for("v6e", copy_of(*index), X)
+        with pytest.raises(JaxRuntimeError, match=f"INTERNAL.*{reason}"):
+            copy_of(*index)(X)
+
+
+def test_casts_need_a_type_that_can_be_packed():
+    x = X[:32, :128] % 7
+    for dtype in [jnp.bfloat16, jnp.float8_e4m3fn, jnp.uint32, jnp.uint8, jnp.int4]:
+        np.testing.assert_array_equal(apply(lambda x, dtype=dtype: x.astype(dtype), x), x.astype(dtype))
+    for dtype in [jnp.float16, jnp.float8_e4m3fnuz, jnp.float8_e3m4]:
+        with pytest.raises(MosaicError, match="cannot pack"):
+            apply(lambda x, dtype=dtype: x.astype(dtype), x)
+
+
+@pytest.mark.parametrize(
+    ("refused", "accepted", "error", "reason"),
+    [
+        (jnp.float16, jnp.bfloat16, JaxRuntimeError, "INTERNAL.*float16"),
+        (jnp.int8, jnp.int16, MosaicError, "16-bit and 32-bit integers"),
+        (jnp.float64, jnp.float32, JaxRuntimeError, "UNIMPLEMENTED.*64-bit"),
+    ],
+)
+def test_some_types_cannot_be_added(refused, accepted, error, reason):
+    np.testing.assert_array_equal(apply(lambda x: x + x, np.ones((32, 128), accepted)), 2)
+    with jax.enable_x64(refused == jnp.float64), pytest.raises(error, match=reason):
+        apply(lambda x: x + x, np.ones((32, 128), refused))
+
+
+def test_a_reshape_needs_a_layout():
+    x = X[:32, :128]
+    for shape in [(4096,), (64, 64), (4, 8, 128), (32, 2, 64)]:
+        np.testing.assert_array_equal(apply(lambda x, shape=shape: x.reshape(shape), x), x.reshape(shape))
+    with pytest.raises(MosaicError, match=r"f32\[12,100\] to f32\[100,12\]"):
+        apply(lambda x: x.reshape(100, 12), X[:12, :100])
+
+
+def test_the_matrix_unit_takes_only_narrow_integers():
+    square = functools.partial(apply, lambda x: jnp.dot(x, x, preferred_element_type=np.int32))
+    np.testing.assert_array_equal(square(np.full((128, 128), 3, np.int8)), 9 * 128)
+    with pytest.raises(JaxRuntimeError, match=r"INTERNAL.*32-bit integers"):
+        square(np.ones((128, 128), np.int32))
+    with pytest.raises(MosaicError, match="E2001"):
+        compile_for("v4", square, np.ones((128, 128), np.int8))
+
+
+def test_a_sparse_core_kernel_is_refused_by_name():
+    config = '{"custom_call_config": {"body": ""}, "device_type": "DEVICE_TYPE_SPARSECORE"}'
+    call = jax.ffi.ffi_call(
+        "tpu_custom_call", Shape((), np.int32), custom_call_api_version=1, legacy_backend_config=config
+    )
+    with pytest.raises(JaxRuntimeError, match=r"UNIMPLEMENTED.*SparseCore"):
+        call()
