@@ -36,10 +36,12 @@ unsafe fn compile(
     program: &[u8],
     config: &XLA_HloModuleConfig,
 ) -> Result<Compiled> {
-    let target = EXECUTORS.get(executor)?.platform.runtime.target();
+    let platform = EXECUTORS.get(executor)?.platform.runtime.clone();
     // SAFETY: promised by the caller.
     let (options, assignment) = unsafe { config.read() }?;
-    Ok(Compiled { executable: Executable::compile(program.into(), options, &target)?, assignment })
+    let executable = Executable::compile(program.into(), options, &platform.target())?;
+    executable.check_fits(platform.settings())?;
+    Ok(Compiled { executable, assignment })
 }
 
 /// A new compiler.

@@ -106,9 +106,11 @@ fn with_status(call: impl FnOnce(*mut TF_Status)) -> Result<()> {
 }
 
 impl NewMemory<'_> {
-    fn allocate(&mut self, size: u64) -> Result<SE_DeviceMemoryBase> {
+    fn allocate(&mut self, size: u64, program: &str) -> Result<SE_DeviceMemoryBase> {
         let block = match self.allocator.allocate {
-            None => SE_DeviceMemoryBase::allocate(&self.executor.device, size, 0)?,
+            None => {
+                SE_DeviceMemoryBase::allocate(&self.executor.device, size, 0, format_args!("a result of `{program}`"))?
+            }
             Some(allocate) => {
                 let (ctx, ordinal, mut scoped) =
                     (self.allocator.ctx, self.executor.ordinal, SE_ScopedDeviceMemory::default());
@@ -173,7 +175,7 @@ fn reuse_donations(executable: &Executable, arguments: &mut [Argument]) -> Resul
 
 fn execute(
     stream: &DeviceStream,
-    run: Run,
+    mut run: Run,
     executable: &Executable,
     allocator: SE_DeviceMemoryAllocator,
     mut arguments: Vec<Argument>,
@@ -183,10 +185,11 @@ fn execute(
     let (mut new, mut leaves) = (NewMemory { executor, allocator, blocks: Vec::new() }, 0..);
     let memory = |node: &Shape| match node.as_leaf().and_then(|_| reuse.memory.get(&leaves.next()?)) {
         Some(&donated) => Ok(donated),
-        None => new.allocate(device_bytes(node)).context(|| format!("the result {node}")),
+        None => new.allocate(device_bytes(node), executable.name()).context(|| format!("the result {node}")),
     };
     let bases: Vec<_> = shape.nodes().map(memory).collect::<Result<_>>()?;
     let result = DeviceValue::new(&executor.device, shape.clone(), &bases).context(|| "the allocator's memory")?;
+    run.reserve_temporaries()?;
     new.blocks.clear();
 
     let nodes = arguments.iter().flat_map(|argument| &argument.nodes);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use simtpu_device::{Completion, Device, Region};
+use simtpu_device::{Actor, Charge, Completion, Device, Region};
 use simtpu_ir::{DeviceAssignment, Grid};
 use simtpu_runtime::{CoreLaunch, Executable, HostChannels, Launch, Platform};
 use simtpu_status::{Result, ensure, error};
@@ -19,6 +19,7 @@ pub struct Run {
     executable: Arc<Executable>,
     assignment: DeviceAssignment,
     id: u64,
+    temporaries: Option<Charge>,
 }
 
 /// The memory of a run, and the host's end of its sends and receives.
@@ -60,12 +61,18 @@ impl Run {
         );
         let exists = |&id: &usize| id == device.id() || slice.device(id).is_some();
         ensure!(ids.iter().all(exists), "the device assignment {ids:?} names a TPU that {slice} lacks");
-        Ok(Self { platform, device, executable, assignment, id })
+        Ok(Self { platform, device, executable, assignment, id, temporaries: None })
+    }
+
+    /// Takes the memory for the run's temporaries until it ends. The result's memory must have been allocated.
+    pub fn reserve_temporaries(&mut self) -> Result<()> {
+        self.temporaries = self.executable.reserve_temporaries(&self.device)?;
+        Ok(())
     }
 
     /// Tells the other cores not to wait for this one.
     pub fn abandon(&self, cause: &str) {
-        let Self { platform, device, executable, assignment, id } = self;
+        let Self { platform, device, executable, assignment, id, .. } = self;
         let why = error!(Aborted, "TPU {} did not start its part of the run, since {cause}", device.id());
         platform.abandon(executable, *id, assignment, &[device.id()], &why);
     }
@@ -80,40 +87,80 @@ impl Run {
         stream: &DeviceStream,
         find: impl FnOnce() -> Result<Operands> + Send + 'static,
     ) -> Completion {
-        let mut queued = Queued { run: self, has_joined: false };
-        stream.queue.enqueue(async move { queued.perform(find()?).await })
+        let fate = self.device.faults().launch([self.device.location()]);
+        let actor = stream.queue.actor(format_args!("a run of `{}`", self.executable.name()));
+        let array_bytes = self.platform.array_bytes([&self.device]);
+        let mut queued = Queued { run: self, actor, array_bytes, has_joined: false };
+        // A running program's state is large, so it is boxed only when its turn comes.
+        stream.queue.enqueue(async move {
+            let operands = fate.and_then(|()| find()).and_then(|operands| queued.check(operands));
+            let operands = operands.inspect_err(|failure| queued.give_up(failure.message()))?;
+            Box::pin(queued.perform(operands)).await
+        })
     }
 }
 
 /// A run in a stream. If it is skipped, it tells the other cores, which would otherwise wait for it.
 struct Queued {
     run: Run,
+    actor: Actor,
+    array_bytes: u64,
+    /// Whether the other cores have heard of this one.
     has_joined: bool,
 }
 
 impl Queued {
+    /// Whether the run may wait for the host or for other cores, through feeds, channels or collectives.
+    fn involves_others(&self) -> bool {
+        self.run.assignment.devices().len() > 1 || self.run.executable.module().main.has_effects()
+    }
+
+    fn check(&self, operands: Operands) -> Result<Operands> {
+        if self.involves_others() {
+            self.actor.meets_others();
+        }
+        operands.arguments.iter().try_for_each(|argument| argument.note_read(&self.actor))?;
+        operands.result.note_write(&self.actor).map(|()| operands)
+    }
+
+    fn give_up(&mut self, cause: &str) {
+        if !std::mem::replace(&mut self.has_joined, true) {
+            self.run.abandon(cause);
+        }
+    }
+
     async fn perform(&mut self, Operands { arguments, donated, result, host }: Operands) -> Result<Duration> {
-        let mut arrays = Vec::new();
+        let (_temporaries, mut arrays) = (self.run.temporaries.take(), Vec::new());
         for argument in arguments {
             arrays.append(&mut argument.load()?);
         }
         // Memory that lets go of its array leaves that array unshared, for the program to update in place.
         donated.iter().filter(|region| is_whole(region)).for_each(|region| region.allocation().clear());
 
-        let Run { platform, device, executable, assignment, id } = &self.run;
+        let Run { platform, device, executable, assignment, id, .. } = &self.run;
         let core = CoreLaunch { device: device.clone(), arguments: arrays, host };
         self.has_joined = true;
-        let outcome =
-            platform.run(executable, Launch { run_id: *id, assignment: assignment.clone(), cores: vec![core] }).await?;
+        let outcome = platform
+            .run(
+                executable,
+                Launch {
+                    run_id: *id,
+                    assignment: assignment.clone(),
+                    cores: vec![core],
+                    array_bytes: self.array_bytes,
+                },
+            )
+            .await?;
         outcome.results.into_iter().try_for_each(|arrays| result.store(arrays))?;
+        if self.involves_others() {
+            self.actor.leaves_others();
+        }
         Ok(outcome.elapsed)
     }
 }
 
 impl Drop for Queued {
     fn drop(&mut self) {
-        if !self.has_joined {
-            self.run.abandon("its stream failed");
-        }
+        self.give_up("its stream failed");
     }
 }

@@ -1,5 +1,6 @@
 //! Allocating device memory, and finding it again by address.
 
+use std::fmt::Display;
 use std::ptr::without_provenance_mut;
 
 use simtpu_device::{Device, Region};
@@ -14,11 +15,13 @@ use crate::ffi::{or_log, raw};
 const HOST_MEMORY_SPACE: i64 = 5;
 
 impl SE_DeviceMemoryBase {
-    pub fn allocate(device: &Device, size: u64, memory_space: i64) -> Result<Self> {
+    /// `purpose` names the memory in the checker's reports.
+    pub fn allocate(device: &Device, size: u64, memory_space: i64, purpose: impl Display) -> Result<Self> {
         let hbm = device.hbm();
         let allocation =
-            if memory_space == HOST_MEMORY_SPACE { hbm.allocate_on_host(size) } else { hbm.allocate(size) };
-        Ok(Self { opaque: without_provenance_mut(hbm.publish(allocation?) as usize), size, payload: 0 })
+            if memory_space == HOST_MEMORY_SPACE { hbm.allocate_on_host(size) } else { hbm.allocate(size) }?;
+        device.checker().into_iter().for_each(|checker| checker.allocated(&allocation, &purpose));
+        Ok(Self { opaque: without_provenance_mut(hbm.publish(allocation) as usize), size, payload: 0 })
     }
 
     pub fn address(&self) -> u64 {
@@ -26,7 +29,11 @@ impl SE_DeviceMemoryBase {
     }
 
     pub fn free(&self, device: &Device) -> Result<()> {
-        if self.opaque.is_null() { Ok(()) } else { device.hbm().free(self.address()) }
+        if !self.opaque.is_null() {
+            device.hbm().free(self.address())?;
+            device.checker().into_iter().for_each(|checker| checker.freed(self.address()));
+        }
+        Ok(())
     }
 
     /// The memory that this names on `device`.
@@ -48,7 +55,7 @@ pub extern "C" fn TpuExecutor_Allocate(
     memory_space: i64,
 ) -> SE_DeviceMemoryBase {
     or_log(SE_DeviceMemoryBase::default(), || {
-        SE_DeviceMemoryBase::allocate(&EXECUTORS.get(executor)?.device, size, memory_space)
+        SE_DeviceMemoryBase::allocate(&EXECUTORS.get(executor)?.device, size, memory_space, "from TpuExecutor_Allocate")
     })
 }
 
@@ -60,7 +67,9 @@ pub extern "C" fn SimTpu_Allocate(
     memory_space: i64,
     status: *mut TF_Status,
 ) -> SE_DeviceMemoryBase {
-    boundary(status, || SE_DeviceMemoryBase::allocate(&EXECUTORS.get(executor)?.device, size, memory_space))
+    boundary(status, || {
+        SE_DeviceMemoryBase::allocate(&EXECUTORS.get(executor)?.device, size, memory_space, "from SimTpu_Allocate")
+    })
 }
 
 /// Frees memory at once. Work that is already queued keeps the contents that it needs.
@@ -88,7 +97,7 @@ pub unsafe extern "C" fn TpuExecutor_GetAllocatorStats(
             bytes_reserved: hbm.bytes_reserved as i64,
             peak_bytes_reserved: hbm.peak_bytes_reserved as i64,
             has_bytes_reservable_limit: true,
-            bytes_reservable_limit: (hbm.bytes_limit - hbm.bytes_in_use) as i64,
+            bytes_reservable_limit: hbm.bytes_reservable() as i64,
             largest_free_block_bytes: hbm.bytes_free() as i64,
         };
         // SAFETY: the caller passes room for the statistics.

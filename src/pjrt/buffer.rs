@@ -17,6 +17,7 @@ use super::device::{DEVICES, PjrtDevice};
 use super::element::BufferType;
 use super::error;
 use super::event::{self, PjrtEvent};
+use super::injected::transferred;
 use super::layout::MemoryLayout;
 use super::memory::{MEMORIES, Memory};
 use crate::ffi::HandleMap;
@@ -74,12 +75,12 @@ impl Buffer {
     pub fn allocate(
         shape: BufferShape,
         memory: Arc<Memory>,
-        value: impl FnOnce(&BufferShape) -> Result<Value>,
+        value: impl FnOnce(&BufferShape, &Allocation) -> Result<Value>,
     ) -> Result<*mut PjrtBuffer> {
-        let shape = BufferShape { memory: memory.kind, ..shape }.on_device();
-        let allocation = memory.allocate(shape.device_bytes()).map_err(|error| error.context(&shape))?;
-        let contents = Contents { value: value(&shape)?, allocation };
-        Self::issue(Arc::new(shape), memory, contents)
+        let shape = Arc::new(BufferShape { memory: memory.kind, ..shape }.on_device());
+        let allocation = memory.allocate(&shape, None).map_err(|error| error.context(&shape))?;
+        let contents = Contents { value: value(&shape, &allocation)?, allocation };
+        Self::issue(shape, memory, contents)
     }
 
     pub fn contents(&self) -> Result<Contents> {
@@ -92,8 +93,16 @@ impl Buffer {
     }
 
     fn copy_to(&self, memory: Arc<Memory>) -> Result<*mut PjrtBuffer> {
-        Self::allocate(BufferShape::clone(&self.shape), memory, |_| Ok(self.contents()?.value))
+        let value = |_: &_, _: &_| Ok(transferred(self.contents()?.value, &self.memory.device, &memory.device));
+        Self::allocate(BufferShape::clone(&self.shape), memory.clone(), value)
     }
+}
+
+/// Zeros, or a placeholder where a dry run would not keep them.
+pub fn unwritten(shape: &BufferShape, allocation: &Allocation) -> Result<Slot> {
+    let shape = shape.array.clone();
+    let array = if allocation.discards(shape.byte_size()) { Array::blank(shape) } else { Array::zeroed(shape)? };
+    Ok(Arc::new(array.into()))
 }
 
 /// The memory that a host names directly, or else by its device.
@@ -121,8 +130,8 @@ pub struct UninitializedArgs {
 pub fn create_uninitialized(args: &mut UninitializedArgs) -> Result<()> {
     CLIENTS.get(args.client)?;
     let shape = args.shape.layout.applied_to(args.shape.element.with_dims(&args.shape.dims)?)?;
-    args.buffer = Buffer::allocate(shape, destination(args.device, args.memory)?, |shape| {
-        Ok(Value::present(Arc::new(Array::zeroed(shape.array.clone())?.into())))
+    args.buffer = Buffer::allocate(shape, destination(args.device, args.memory)?, |shape, allocation| {
+        unwritten(shape, allocation).map(Value::present)
     })?;
     Ok(())
 }
@@ -143,7 +152,8 @@ pub fn create_failed(args: &mut FailedArgs) -> Result<()> {
     let failure = error::from_parts(args.code, &args.message.text("error_message")?).err();
     let ready = Completion::ready(Err(failure.ok_or_else(|| invalid!("an error buffer needs a code other than OK"))?));
     let shape = args.shape.layout.applied_to(args.shape.element.with_dims(&args.shape.dims)?)?;
-    args.buffer = Buffer::allocate(shape, MEMORIES.get(args.memory)?, |_| Ok(Value { slot: Slot::default(), ready }))?;
+    args.buffer =
+        Buffer::allocate(shape, MEMORIES.get(args.memory)?, |_, _| Ok(Value { slot: Slot::default(), ready }))?;
     Ok(())
 }
 

@@ -124,7 +124,7 @@ pub fn memory_stats(args: &mut Query<PjrtDevice, MemoryStats>) -> Result<()> {
     args.try_answer(&DEVICES, |device| {
         let stats = device.simulated()?.hbm().stats();
         let (pool_bytes, peak_pool_bytes, peak_allocated_bytes) = (None, None, None);
-        let bytes_reservable_limit = Some(stats.bytes_limit.saturating_sub(stats.bytes_in_use));
+        let bytes_reservable_limit = Some(stats.bytes_reservable());
         let figures = [
             Some(stats.peak_bytes_in_use),
             Some(stats.num_allocs),

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use prost::Message;
 use simtpu_array::{BufferShape, Layout};
 use simtpu_hlo::proto::{ProgramShapeProto, decode};
-use simtpu_hlo::{sharding_to_proto, to_proto};
+use simtpu_hlo::sharding_to_proto;
 use simtpu_ir::Sharding;
 use simtpu_runtime::Settings;
 use simtpu_status::{Result, ensure, invalid, unsupported};
 
 use super::abi::{Given, Header, List, Optional, Query, Serialized, StringList, Strings, Subject, Text};
-use super::analysis::check_fits;
 use super::client::PjrtClient;
+use super::cost::Cost;
 use super::element::BufferType;
 use super::handles::Children;
 use super::inspect;
@@ -30,6 +30,9 @@ pub struct Executable {
     pub options: HostOptions,
     pub parameters: Side,
     pub outputs: Side,
+    /// What errors say of each output while it is alive.
+    pub output_origins: Vec<Arc<str>>,
+    pub cost: Cost,
 }
 
 /// The parameters or the outputs of one core. Hosts pass and get the leaves of tuples one by one.
@@ -114,7 +117,7 @@ impl Executable {
     }
 
     fn new(compiled: Arc<simtpu_runtime::Executable>, options: HostOptions, settings: &Settings) -> Result<Self> {
-        check_fits(&compiled, settings.hbm_capacity())?;
+        compiled.check_fits(settings)?;
         let is_sharded = compiled.grid().partitions > 1;
         Ok(Self {
             parameters: Side::new(
@@ -122,13 +125,15 @@ impl Executable {
                 is_sharded.then(|| compiled.parameter_shardings()),
             )?,
             outputs: Side::new(compiled.result().leaves(), is_sharded.then(|| compiled.result_shardings()))?,
+            output_origins: compiled.result_origins().collect(),
+            cost: Cost::on(&settings.slice),
             compiled,
             options,
         })
     }
 
     fn hlo_with_config(&self) -> Vec<u8> {
-        let (module, grid) = (to_proto(self.compiled.module()), self.compiled.grid());
+        let (module, grid) = (self.compiled.hlo(), self.compiled.grid());
         let config = ModuleConfig {
             entry_layout: module.host_program_shape.clone(),
             replicas: grid.replicas as u64,

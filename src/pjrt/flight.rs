@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
-use simtpu_device::{Completer, Completion, Device, SimTime, block_on};
+use simtpu_device::{Charge, Completer, Completion, Device, SimTime, block_on};
 use simtpu_ir::DeviceAssignment;
 use simtpu_runtime::{CoreLaunch, Executable, HostChannels, Launch, Platform};
 use simtpu_status::{Error, Result};
@@ -40,13 +40,17 @@ pub struct Flight {
     pub assignment: DeviceAssignment,
     /// Earlier launches that it follows, whatever becomes of them.
     pub after: Vec<Completion>,
+    /// An injected failure or pause, which it waits for as for an input.
+    pub obstacle: Option<Completion>,
     pub cores: Vec<CoreFlight>,
+    pub array_bytes: u64,
 }
 
 pub struct CoreFlight {
     pub device: Arc<Device>,
     pub inputs: Vec<Value>,
     pub outputs: Vec<Slot>,
+    pub temporaries: Option<Charge>,
     pub host: Option<Arc<dyn HostChannels>>,
 }
 
@@ -64,7 +68,7 @@ impl Flight {
     }
 
     fn inputs(&self) -> impl Iterator<Item = &Completion> {
-        self.cores.iter().flat_map(|core| &core.inputs).map(|input| &input.ready)
+        self.cores.iter().flat_map(|core| &core.inputs).map(|input| &input.ready).chain(&self.obstacle)
     }
 
     /// The simulated time at which the devices are free and the inputs are there.
@@ -85,15 +89,15 @@ impl Flight {
             self.platform.abandon(&self.executable, self.run_id, &self.assignment, &devices, failure);
         })?;
         let (mut cores, mut destinations) = (Vec::new(), Vec::new());
-        for CoreFlight { device, inputs, outputs, host } in self.cores {
+        for CoreFlight { device, inputs, outputs, temporaries, host } in self.cores {
             let arguments = inputs.into_iter().map(Value::into_array).collect::<Result<_>>()?;
-            destinations.push((device.clone(), outputs));
+            destinations.push((device.clone(), outputs, temporaries));
             cores.push(CoreLaunch { device, arguments, host });
         }
-        let launch = Launch { run_id: self.run_id, assignment: self.assignment, cores };
+        let launch = Launch { run_id: self.run_id, assignment: self.assignment, cores, array_bytes: self.array_bytes };
         let outcome = self.platform.run(&self.executable, launch).await?;
         let end = start + outcome.elapsed;
-        for ((device, outputs), results) in destinations.into_iter().zip(outcome.results) {
+        for ((device, outputs, _temporaries), results) in destinations.into_iter().zip(outcome.results) {
             device.advance_to(end);
             outputs.into_iter().zip(results).for_each(|(slot, result)| _ = slot.set(result));
         }

@@ -18,6 +18,7 @@ use super::device::{DEVICES, Device, PjrtDevice};
 use super::event::{self, PjrtEvent};
 use super::executable::Executable;
 use super::flight::{CoreFlight, Ending, Flight};
+use super::injected;
 use super::loaded::{LOADED, Loaded, PjrtLoaded};
 use crate::ffi::raw;
 
@@ -100,6 +101,7 @@ fn launch(loaded: &Loaded, args: &ExecuteArgs, options: &Options) -> Result<()> 
         client.platform.abandon(&executable.compiled, run_id, &assignment, &ids.clone().collect::<Vec<_>>(), failure);
     })?;
 
+    let array_bytes = client.platform.array_bytes(prepared.iter().map(|core| &core.flight.device));
     let mut cores = Vec::new();
     for (index, (core, device)) in prepared.into_iter().zip(&devices).enumerate() {
         let issue = |((shape, slot), allocation): ((&Arc<BufferShape>, &Slot), _)| {
@@ -120,9 +122,11 @@ fn launch(loaded: &Loaded, args: &ExecuteArgs, options: &Options) -> Result<()> 
         core.donated.iter().for_each(|buffer| buffer.delete());
         cores.push(core.flight);
     }
+    let obstacle = injected::before_launch(cores.iter().map(|core| &*core.device));
     let after = client.queue.enter(&done, ids, has_callbacks);
     let (platform, executable) = (client.platform.clone(), executable.compiled.clone());
-    Flight { platform, executable, run_id, assignment, after, cores }.start(ending, loaded.is_brief);
+    Flight { platform, executable, run_id, assignment, after, obstacle, cores, array_bytes }
+        .start(ending, loaded.is_brief);
     Ok(())
 }
 
@@ -216,13 +220,20 @@ impl Core {
                 {
                     Ok(allocation.clone())
                 }
-                _ => memory.allocate(bytes).context(|| format!("output {index}, {shape}")),
+                _ => memory
+                    .allocate(shape, executable.output_origins.get(index))
+                    .context(|| format!("output {index}, {shape}")),
             }
         };
         let allocations: Vec<_> = executable.outputs.shapes.iter().enumerate().map(allocate).collect::<Result<_>>()?;
+        let temporaries = executable.compiled.reserve_temporaries(simulated)?;
         let donated = donations.parameters.iter().map(|&index| arguments[index].1.clone()).collect();
         let inputs = arguments.into_iter().map(|(contents, _)| contents.value).collect();
         let outputs = allocations.iter().map(|_| Slot::default()).collect();
-        Ok(Self { flight: CoreFlight { device: simulated.clone(), inputs, outputs, host }, allocations, donated })
+        Ok(Self {
+            flight: CoreFlight { device: simulated.clone(), inputs, outputs, temporaries, host },
+            allocations,
+            donated,
+        })
     }
 }

@@ -90,3 +90,11 @@ def test_ieee_numerics_round_nothing_and_refuse_no_type(fresh_jax):
 
 def test_a_sample_of_the_harnesses_agrees_with_xla_cpu(python):
     assert " 0 failed" in python("conformance/jax_harnesses.py", "--every", "37", SIMTPU_NUMERICS="ieee")
+
+
+def test_a_tolerance_beyond_the_type_is_refused():
+    x = jnp.ones((16, 16))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="INTERNAL.*exponential.*accuracy"):
+        lax.exp(x, accuracy=lax.Tolerance(atol=1e-30, rtol=1e-12))
+    for accuracy in [lax.Tolerance(atol=1e-3, rtol=1e-3), lax.Tolerance(ulps=2), lax.AccuracyMode.HIGHEST]:
+        np.testing.assert_allclose(lax.exp(x, accuracy=accuracy), np.e, rtol=1e-6)

@@ -92,6 +92,11 @@ impl BufferShape {
         }
     }
 
+    /// The bytes of the elements alone.
+    pub fn unpadded_bytes(&self) -> u64 {
+        (self.array.element_count() as u64).saturating_mul(self.array.element.bits() as u64).div_ceil(8)
+    }
+
     /// Whether an array of this shape is a value for the buffer: equal in static sizes, and within dynamic bounds.
     pub fn admits(&self, shape: &ArrayShape) -> bool {
         let fits = |(axis, (size, bound))| size == bound || size < bound && self.dynamic.contains(axis);

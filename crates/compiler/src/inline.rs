@@ -41,6 +41,7 @@ impl Site {
             scope: own.scope.as_ref().or(self.call.scope.as_ref()).cloned(),
             location: own.location.as_ref().or(self.call.location.as_ref()).cloned(),
             placement: if self.call.placement == Placement::Host { Placement::Host } else { own.placement },
+            accurate_bits: own.accurate_bits,
         };
         if inherited == **own { own.clone() } else { Arc::new(inherited) }
     }

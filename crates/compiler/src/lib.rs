@@ -2,23 +2,23 @@
 
 #![forbid(unsafe_code)]
 
-mod cost;
 mod custom_calls;
 mod dynamic_shapes;
 mod fuse;
 mod inline;
+mod layouts;
 mod placement;
 mod regions;
 mod simplify;
 mod split_cores;
 mod tpu_support;
 
-pub use cost::estimate_seconds;
 pub use custom_calls::expand_custom_calls;
 pub use dynamic_shapes::lower_dynamic_shapes;
 pub use fuse::fuse;
 pub use inline::inline;
-pub use placement::place;
+pub use layouts::choose_open_layouts;
+pub use placement::{only_offloads, place};
 pub use simplify::simplify;
 pub use split_cores::{CoreShare, has_only_maximal_shardings, split_cores};
 pub use tpu_support::check_tpu_support;

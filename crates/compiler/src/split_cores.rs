@@ -61,6 +61,7 @@ pub fn split_cores(module: &Module) -> Result<Vec<CoreShare>> {
             Some(Alias { parameter: parameters.binary_search(&alias.parameter).ok()?, result, ..*alias })
         };
         let module = Module {
+            open_layouts: Default::default(),
             name: format!("{}.core{core}", module.name),
             main,
             parameters: pick(module.parameter_leaves().collect(), &parameters),

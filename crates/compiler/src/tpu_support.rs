@@ -1,8 +1,8 @@
-//! Refuses what a TPU's compiler refuses because of a type, so that a program that runs here also compiles there.
+//! Refuses what a TPU's compiler refuses because of a type or a tolerance, so that a program that runs here also compiles there.
 
 use simtpu_array::{ArrayShape, ElementType};
-use simtpu_ir::{DotAlgorithm, Func, Op, Placement};
-use simtpu_status::{Context, Result, invalid, unsupported};
+use simtpu_ir::{DotAlgorithm, Func, Node, Op, Placement};
+use simtpu_status::{Context, Result, error, invalid, unsupported};
 
 const WAY_OUT: &str = "or set SIMTPU_NUMERICS=ieee to run what a TPU would refuse";
 
@@ -11,10 +11,26 @@ pub fn check_tpu_support(func: &Func) -> Result<()> {
     for (node, live) in func.nodes().iter().zip(func.live_nodes()) {
         if live && node.info.placement == Placement::Device {
             check_op(&node.op, &func.shapes(&[&node.operands[..], &node.results].concat())).context(|| node)?;
+            check_accuracy(func, node).context(|| node)?;
             node.op.regions().into_iter().try_for_each(|region| check_tpu_support(region))?;
         }
     }
     Ok(())
+}
+
+/// Narrower types are computed in f32, and not even a correctly rounded result is right beyond its last bit.
+fn check_accuracy(func: &Func, node: &Node) -> Result<()> {
+    let (Some(wanted), Some(&result)) = (node.info.accurate_bits, node.results.first()) else { return Ok(()) };
+    let is_wide = func.shape(result).element.real() == ElementType::F64;
+    let offered = if is_wide { f64::MANTISSA_DIGITS } else { f32::MANTISSA_DIGITS };
+    if u32::from(wanted) <= offered {
+        return Ok(());
+    }
+    Err(error!(
+        Internal,
+        "no implementation meets the requested accuracy of {wanted} bits, since the result has {offered}. Loosen the \
+         tolerance or ask for AccuracyMode.HIGHEST, {WAY_OUT}"
+    ))
 }
 
 /// A TPU has no 64-bit hardware. Its compiler computes on pairs of 32-bit values, but not for every op.

@@ -8,8 +8,10 @@
 
 #![forbid(unsafe_code)]
 
+mod check;
 mod completion;
 mod device;
+mod faults;
 mod feed;
 mod memory;
 mod scheduler;
@@ -18,10 +20,12 @@ mod time;
 mod timeline;
 mod wakers;
 
+pub use check::{Actor, CheckMode, Checker};
 pub use completion::{Completer, Completion};
-pub use device::Device;
+pub use device::{Device, Instruments};
+pub use faults::{FaultPlan, Faults};
 pub use feed::Feed;
-pub use memory::{Allocation, Bytes, Charge, Hbm, MemoryStats, Region};
+pub use memory::{Allocation, Bytes, Charge, Hbm, Label, MemoryStats, Occupant, Region};
 pub use scheduler::{Scheduler, Task, block_on};
 pub use stream::{Event, EventStatus, Stream, Timer};
 pub use time::{SimTime, copy_time};

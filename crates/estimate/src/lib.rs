@@ -6,5 +6,9 @@
 #![forbid(unsafe_code)]
 
 mod fusion;
+mod memory;
+mod time;
 
 pub use fusion::{OpKind, TpuOp, hbm_bytes, tpu_ops};
+pub use memory::{BufferKind, BufferUse, Fit, Footprint, KNOWN_ERROR_PERCENT, MemoryEstimate};
+pub use time::{Bound, Clock, CostAnalysis, Event, OpTime, Path, Rates, Reading, Timing, Visits, Work, trip_count};

@@ -46,6 +46,8 @@ pub struct NodeInfo {
     pub scope: Option<Arc<str>>,
     pub location: Option<Location>,
     pub placement: Placement,
+    /// How many leading bits of the result the program demands to be right, if it says.
+    pub accurate_bits: Option<u16>,
 }
 
 #[derive(Clone, Debug)]

@@ -26,6 +26,6 @@ pub use builder::{Builder, MAX_DEPTH, MAX_NODES};
 pub use formula::{Formula, Operand, Term};
 pub use func::{Func, Location, Node, NodeInfo, Placement, Value, Values};
 pub use grid::{DeviceAssignment, Grid, Groups, IdSpace, MAX_CORES, Pairs};
-pub use module::{Alias, Module};
+pub use module::{Alias, Module, OpenLayouts};
 pub use op::*;
 pub use sharding::{AxisRef, AxisRefs, DimSharding, Mesh, MeshAxis, Sharding, Tiling};

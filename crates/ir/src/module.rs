@@ -17,6 +17,13 @@ pub struct Alias {
     pub required: bool,
 }
 
+/// The leaves whose layout the compiler is to choose, by position. Others without one get the default.
+#[derive(Clone, Debug, Default)]
+pub struct OpenLayouts {
+    pub parameters: Vec<usize>,
+    pub results: Vec<usize>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Module {
     pub name: String,
@@ -27,6 +34,7 @@ pub struct Module {
     /// One per result leaf.
     pub result_shardings: Vec<Option<Arc<Sharding>>>,
     pub aliases: Vec<Alias>,
+    pub open_layouts: OpenLayouts,
     pub grid: Grid,
 }
 
@@ -42,6 +50,7 @@ impl Module {
             result,
             result_shardings: vec![None; main.results().len()],
             aliases: Vec::new(),
+            open_layouts: OpenLayouts::default(),
             grid: Grid::SINGLE,
             main: Arc::new(main),
         }

@@ -1,17 +1,22 @@
 //! A compiled program.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
-use prost::Message;
-use simtpu_array::{BufferShape, Shape};
-use simtpu_ir::{Alias, Grid, Module, Sharding};
+use simtpu_array::Shape;
+use simtpu_estimate::{MemoryEstimate, Timing};
+use simtpu_hlo::leaf_shardings_to_proto;
+use simtpu_hlo::proto::HloModuleProto;
+use simtpu_ir::{Alias, DeviceAssignment, Grid, Module, Sharding};
 use simtpu_spmd::Inspection;
 use simtpu_status::Result;
+use simtpu_topology::Slice;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::pipeline::{self, CoreProgram};
+use crate::pipeline::{self, CoreProgram, Lowered};
 use crate::plan::{HostTransfer, Plan};
 use crate::stored::Recipe;
+use crate::timings::Timings;
 use crate::{CompileOptions, Copies, Part, Source, Target};
 
 /// A program that is ready to run on the cores of its [`Grid`]. All shapes are those that one core sees.
@@ -19,7 +24,13 @@ pub struct Executable {
     recipe: Recipe,
     program: CoreProgram,
     fingerprint: String,
+    timings: Timings,
+    memory: MemoryEstimate,
+    /// Whether the user has been told that it may not fit.
+    pub(crate) has_warned: AtomicBool,
     pub(crate) plan: Plan,
+    /// Made by the first dry run, so that one executable, stored or not, serves both kinds of platform.
+    dry_plan: OnceLock<Result<Plan>>,
 }
 
 impl Executable {
@@ -63,16 +74,27 @@ impl Executable {
         let failure = pipeline::cannot_compile(&module);
         let mut program = pipeline::core_program(module, &recipe.options, recipe.part).map_err(&failure)?;
         let module = &mut program.module;
-        let plan = pipeline::plan(module, &recipe.target).map_err(&failure)?;
-        for shape in module.parameters.iter_mut().chain([&mut module.result]) {
-            *shape = shape.map(BufferShape::on_device);
-        }
-        match_donors(module);
+        let Lowered { plan, timings, memory } = pipeline::lower(module, &recipe.target).map_err(&failure)?;
 
         let mut hasher = Xxh3::new();
         hasher.update(recipe.source.bytes());
         hasher.update(&recipe.settings_to_bytes());
-        Ok(Arc::new(Self { fingerprint: format!("{:032x}", hasher.digest128()), recipe, program, plan }))
+        Ok(Arc::new(Self {
+            fingerprint: format!("{:032x}", hasher.digest128()),
+            recipe,
+            program,
+            timings,
+            memory,
+            has_warned: AtomicBool::new(false),
+            plan,
+            dry_plan: OnceLock::new(),
+        }))
+    }
+
+    /// It is not fused, since in a fusion a small value would share the fate of the large ones.
+    pub(crate) fn dry_plan(&self) -> Result<&Plan> {
+        let plan = self.dry_plan.get_or_init(|| Plan::new(self.timings.main(), self.grid(), self.target(), true));
+        plan.as_ref().map_err(Clone::clone)
     }
 
     pub fn name(&self) -> &str {
@@ -99,7 +121,7 @@ impl Executable {
 
     /// The copies between device and host memory that all of its runs so far have made.
     pub fn copies(&self) -> Copies {
-        self.plan.copies.read()
+        self.dry_plan.get().and_then(|plan| plan.as_ref().ok()).unwrap_or(&self.plan).copies.read()
     }
 
     pub fn source(&self) -> &Source {
@@ -111,9 +133,18 @@ impl Executable {
         &self.program.module
     }
 
-    /// [`Self::module`] as a serialized `HloModuleProto`.
-    pub fn hlo_proto(&self) -> Result<Vec<u8>> {
-        Ok(simtpu_hlo::to_proto(self.module()).encode_to_vec())
+    /// [`Self::module`] as hosts read it. PyTorch/XLA learns from this alone how the results are sharded.
+    pub fn hlo(&self) -> HloModuleProto {
+        let mut proto = simtpu_hlo::to_proto(self.module());
+        if self.grid().partitions > 1 && self.part() == Part::Whole {
+            let of = |shape, leaves: &[_]| Some(*leaf_shardings_to_proto(shape, leaves.iter().map(Some))?);
+            let mut rest = self.parameter_shardings();
+            let of_parameter = |shape| of(shape, rest.split_off(..Shape::leaves(shape).count())?);
+            proto.spmd_parameters_shardings =
+                self.parameters().iter().map(of_parameter).map(Option::unwrap_or_default).collect();
+            proto.spmd_output_sharding = of(self.result(), self.result_shardings());
+        }
+        proto
     }
 
     pub fn grid(&self) -> Grid {
@@ -154,6 +185,16 @@ impl Executable {
         &self.plan.host_transfers
     }
 
+    /// What its ops take on these devices of a slice of its target's chips.
+    pub fn timing(&self, slice: &Slice, assignment: &DeviceAssignment) -> Arc<Timing> {
+        self.timings.on(self.module(), slice, assignment)
+    }
+
+    /// What one run takes of each device's memory.
+    pub fn memory(&self) -> &MemoryEstimate {
+        &self.memory
+    }
+
     /// Equal for equal programs, options and chips.
     pub fn fingerprint(&self) -> &str {
         &self.fingerprint
@@ -162,20 +203,5 @@ impl Executable {
     /// The bytes that the plan and its constants take. There is no TPU code to measure.
     pub fn code_size(&self) -> usize {
         self.plan.size
-    }
-}
-
-/// Gives each donated parameter that the program left open the first free result of its size and memory kind.
-fn match_donors(module: &mut Module) {
-    if module.aliases.iter().all(|alias| alias.result.is_some()) {
-        return;
-    }
-    let footprint = |leaf: &BufferShape| (leaf.device_bytes(), leaf.memory);
-    let parameters: Vec<_> = module.parameter_leaves().map(footprint).collect();
-    let mut free: Vec<_> = module.result.leaves().map(|leaf| Some(footprint(leaf))).collect();
-    module.aliases.iter().filter_map(|alias| alias.result).for_each(|result| free[result] = None);
-    for alias in module.aliases.iter_mut().filter(|alias| alias.result.is_none()) {
-        alias.result =
-            free.iter_mut().position(|result| result.take_if(|r| *r == parameters[alias.parameter]).is_some());
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int};
 use prost::Message;
 use simtpu_hlo::assignment_from_proto;
 use simtpu_hlo::proto::{DeviceAssignmentProto, decode};
-use simtpu_runtime::{Executable, Settings, Target};
+use simtpu_runtime::{Executable, Settings};
 use simtpu_status::{Result, ensure, unsupported};
 
 use super::{Program, XLA_TpuProgram};
@@ -37,12 +37,13 @@ struct Metadata {
     assignment: Option<DeviceAssignmentProto>,
 }
 
-fn compile(source: &[u8], metadata: Metadata, target: &Target) -> Result<Vec<Compiled>> {
+fn compile(source: &[u8], metadata: Metadata, settings: &Settings) -> Result<Vec<Compiled>> {
     let config = XLA_HloModuleConfig::new(metadata.replicas.into(), metadata.cores_per_replica.into());
     // SAFETY: a new config is filled.
     let (options, _) = unsafe { config.read() }?;
     let assignment = metadata.assignment.as_ref().map(assignment_from_proto).transpose()?;
-    let executables = Executable::compile_per_core(source.into(), options, target)?;
+    let executables = Executable::compile_per_core(source.into(), options, &settings.into())?;
+    executables.iter().try_for_each(|executable| executable.check_fits(settings))?;
     let (grid, assigned) = (executables[0].grid(), assignment.as_ref().map(|assignment| assignment.grid()));
     ensure!(
         assigned.is_none_or(|assigned| assigned == grid),
@@ -92,8 +93,8 @@ pub unsafe extern "C" fn SimTpu_CompilePrograms(
     boundary(status, || unsafe {
         give(programs, count, || {
             let metadata = Metadata { replicas: replica_count, cores_per_replica, assignment: None };
-            let target = EXECUTORS.get(executor)?.platform.runtime.target();
-            compile(raw::bytes(program, size, "the program")?, metadata, &target)
+            let platform = EXECUTORS.get(executor)?.platform.runtime.clone();
+            compile(raw::bytes(program, size, "the program")?, metadata, platform.settings())
         })
     })
 }
@@ -117,7 +118,7 @@ pub unsafe extern "C" fn TpuCompile_CompileAndBuild(
                     "simtpu cannot compile TensorFlow ops. Put HLO or StableHLO in `mlir_module`"
                 ));
             }
-            compile(&module, metadata.unwrap_or_default(), &Target::from(&Settings::from_env()?))
+            compile(&module, metadata.unwrap_or_default(), &Settings::from_env()?)
         })
     })
 }

@@ -60,7 +60,8 @@ unsafe fn enqueue(params: &TpuExecutable_LoadProgramAndEnqueueToStream_Params) -
     let host = (!channels.is_null()).then(|| CHANNELS.get(channels)).transpose()?;
 
     let executable = compiled.executable.clone();
-    let run = Run::new(&stream.executor, executable.clone(), assignment.or(compiled.assignment.clone()), 0)?;
+    let mut run = Run::new(&stream.executor, executable.clone(), assignment.or(compiled.assignment.clone()), 0)?;
+    run.reserve_temporaries()?;
     // The tuples' tables may themselves be written by work that is still queued.
     run.enqueue_with(&stream, move || {
         Ok(Operands {

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use memmap2::MmapMut;
-use simtpu_status::{Error, Result, error};
+use simtpu_status::Result;
+
+use super::headroom::{self, no_memory};
 
 /// Aligned for every element type, and still allocated by `calloc`, whose pages cost nothing until they are written.
 pub type Word = u128;
@@ -26,6 +28,7 @@ enum Memory {
 
 impl Block {
     pub fn zeroed(len: usize) -> Result<Self> {
+        headroom::check(len)?;
         let count = len.saturating_add(CACHE_LINE).div_ceil(size_of::<Word>());
         let words: Box<[Word]> = bytemuck::try_zeroed_slice_box(count).map_err(|()| no_memory(len))?;
         let start = words.as_ptr().addr().wrapping_neg() % CACHE_LINE;
@@ -36,6 +39,7 @@ impl Block {
         if len < HUGE_PAGE {
             return Self::zeroed(len);
         }
+        headroom::check(len)?;
         let map = MmapMut::map_anon(len.saturating_add(PAGE)).map_err(|_| no_memory(len))?;
         // Only a hint: small pages work too.
         #[cfg(target_os = "linux")]
@@ -72,8 +76,4 @@ impl Block {
         };
         &mut all[self.range.clone()]
     }
-}
-
-fn no_memory(len: usize) -> Error {
-    error!(ResourceExhausted, "the host has no memory for an array of {len} bytes. Use smaller arrays")
 }

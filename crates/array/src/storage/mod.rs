@@ -1,6 +1,7 @@
 //! Aligned, shared, copy-on-write bytes.
 
 mod block;
+mod headroom;
 mod recycler;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ pub(crate) struct Storage {
     /// The bytes, if there is no block: scalars, which loops make by the million, need no allocation.
     inline: Word,
     block: Option<Arc<Block>>,
+    pub is_placeholder: bool,
 }
 
 impl Storage {
@@ -40,10 +42,10 @@ impl Storage {
     }
 
     fn of(block: Arc<Block>) -> Self {
-        Self { inline: 0, block: Some(block) }
+        Self { inline: 0, block: Some(block), is_placeholder: false }
     }
 
-    /// At least as many bytes as were asked for.
+    /// At least as many bytes as were asked for, unless it is blank.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         match &self.block {
@@ -63,12 +65,16 @@ impl Storage {
 
     #[inline]
     pub fn is_unique(&self) -> bool {
-        self.block.as_ref().is_none_or(|block| Arc::strong_count(block) == 1)
+        !self.is_placeholder && self.block.as_ref().is_none_or(|block| Arc::strong_count(block) == 1)
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.is_placeholder && self.block.is_none() && self.inline == 0
     }
 
     /// The contents of inline storage, or the address of shared storage.
-    pub fn identity(&self) -> (Word, usize) {
-        (self.inline, self.block.as_ref().map_or(0, |block| Arc::as_ptr(block).addr()))
+    pub fn identity(&self) -> (Word, usize, bool) {
+        (self.inline, self.block.as_ref().map_or(0, |block| Arc::as_ptr(block).addr()), self.is_placeholder)
     }
 }
 

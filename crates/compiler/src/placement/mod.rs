@@ -23,10 +23,28 @@ use self::clusters::Clustered;
 /// `module` gives the memory kinds and aliases of the boundary. With `decluster`, cheap ops are first cloned to the
 /// host where that saves copies from the device.
 pub fn place(main: Func, module: &Module, decluster: bool) -> Result<Func> {
+    let main = without_offloading(main)?;
     let boundary = Boundary::of(module, &main);
     let is_in_host_memory = |leaf: &BufferShape| leaf.memory != MemoryKind::Device;
     let has_host_leaf = module.parameter_leaves().chain(module.result.leaves()).any(is_in_host_memory);
     if has_host_leaf || has_host_work(&main) { place_func(&main, boundary, decluster) } else { Ok(main) }
+}
+
+/// Whether `main` moves arrays to or from host memory but has no host work, so that [`place`] keeps its order.
+pub fn only_offloads(main: &Func) -> bool {
+    main.any_node(is_move) && !has_host_work(main)
+}
+
+fn is_move(node: &Node) -> bool {
+    matches!(node.op, Op::HostCopy(_))
+}
+
+/// Where a program keeps an array between its uses matters only to the estimates of its memory and time.
+fn without_offloading(main: Func) -> Result<Func> {
+    if !main.any_node(is_move) {
+        return Ok(main);
+    }
+    main.transform(|func| func.rewrite(|_, node, operands| Ok(is_move(node).then(|| operands.into()))))
 }
 
 /// Each region is placed on its own, so a loop's back edge is never an edge of the graph.

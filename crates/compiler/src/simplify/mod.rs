@@ -161,6 +161,7 @@ fn is_pure(op: &Op) -> bool {
             | Op::CustomCall(_)
             | Op::Pallas(_)
             | Op::OptimizationBarrier(_)
+            | Op::HostCopy(_)
             | Op::AfterAll(_)
             | Op::ShardingConstraint(_)
             | Op::ShardingGroup(_)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{fmt, mem};
 
 use parking_lot::Mutex;
-use simtpu_array::{Array, ArrayShape};
+use simtpu_array::{Array, ArrayShape, MOST_DRY_BYTES};
 use simtpu_status::{Result, ensure, error};
 use simtpu_topology::Location;
 
@@ -20,6 +20,7 @@ pub struct Allocation {
     size: u64,
     /// `None` in host memory.
     charge: Option<Charge>,
+    is_dry: bool,
     state: Mutex<State>,
 }
 
@@ -31,8 +32,8 @@ struct State {
 }
 
 impl Allocation {
-    pub(super) fn new(address: u64, size: u64, charge: Option<Charge>) -> Arc<Self> {
-        Arc::new(Self { address, size, charge, state: Mutex::default() })
+    pub(super) fn new(address: u64, size: u64, charge: Option<Charge>, is_dry: bool) -> Arc<Self> {
+        Arc::new(Self { address, size, charge, is_dry, state: Mutex::default() })
     }
 
     /// Opaque, never null, and unique in the process.
@@ -55,6 +56,11 @@ impl Allocation {
     /// host out of memory merely for being ahead of the device.
     pub fn release(&self) {
         self.charge.iter().for_each(Charge::release);
+    }
+
+    /// Whether a value of this size is only a placeholder here, as large ones are in a dry run.
+    pub fn discards(&self, bytes: usize) -> bool {
+        self.is_dry && bytes > MOST_DRY_BYTES
     }
 
     pub fn whole(self: &Arc<Self>) -> Region {
@@ -197,7 +203,9 @@ impl Region {
     /// Writes `bytes` at the start of the region.
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
         self.check(0, bytes.len() as u64)?;
-        self.allocation.edit(|contents| contents.write(self.offset as usize, bytes))
+        let (offset, is_kept) = (self.offset as usize, !self.allocation.discards(bytes.len()));
+        self.allocation
+            .edit(|contents| if is_kept { contents.write(offset, bytes) } else { contents.blank(offset, bytes.len()) })
     }
 
     /// The first bytes, as an array of `shape`.
@@ -212,8 +220,9 @@ impl Region {
         if self.offset > 0 {
             return self.write(array.bytes());
         }
+        let is_kept = !self.allocation.discards(array.shape().byte_size());
         self.allocation.edit(|contents| {
-            contents.store(array);
+            contents.store(if is_kept { array } else { Array::blank(array.shape().clone()) });
             Ok(())
         })
     }

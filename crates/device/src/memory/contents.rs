@@ -21,8 +21,17 @@ pub(super) struct Contents {
 }
 
 impl Contents {
+    fn head_len(&self) -> usize {
+        self.head.as_ref().map_or(0, |head| head.shape().byte_size())
+    }
+
+    fn has_blank_head(&self) -> bool {
+        self.head.as_ref().is_some_and(Array::is_blank)
+    }
+
+    /// The bytes of the head that may not be zero.
     fn head_bytes(&self) -> &[u8] {
-        self.head.as_ref().map_or(&[], Array::bytes)
+        self.head.as_ref().filter(|head| !head.is_blank()).map_or(&[], Array::bytes)
     }
 
     pub(super) fn stored(&self) -> Option<&Array> {
@@ -32,7 +41,7 @@ impl Contents {
     /// The parts of `range` that may not be zero, with their offsets from its start.
     fn extents(&self, range: Range<usize>) -> impl Iterator<Item = (usize, &[u8])> {
         let head = self.head_bytes();
-        let beyond = range.start.max(head.len())..range.end.max(head.len());
+        let beyond = range.start.max(self.head_len())..range.end.max(self.head_len());
         let in_pages = self.pages.range(page_numbers(&beyond)).map(move |(&number, page)| {
             let part = part_of_page(number, &beyond);
             (number * PAGE + part.start, &page[part])
@@ -52,8 +61,13 @@ impl Contents {
     }
 
     pub(super) fn load(&self, offset: usize, shape: &ArrayShape) -> Result<Array> {
-        if let Some(head) = self.head.as_ref().filter(|head| offset == 0 && head.bytes().len() == shape.byte_size()) {
+        if let Some(head) =
+            self.head.as_ref().filter(|head| offset == 0 && head.shape().byte_size() == shape.byte_size())
+        {
             return view_as(head.clone(), shape);
+        }
+        if self.has_blank_head() && offset + shape.byte_size() <= self.head_len() {
+            return Ok(Array::blank(shape.clone()));
         }
         let mut array = Array::zeroed(shape.clone())?;
         for (at, bytes) in self.extents(offset..offset + shape.byte_size()) {
@@ -64,9 +78,13 @@ impl Contents {
 
     /// Writes the array's bytes at the start, without a copy.
     pub(super) fn store(&mut self, array: Array) {
-        let covered = array.bytes().len();
-        if let Some(old) = self.head.replace(array).filter(|old| old.bytes().len() > covered) {
-            self.write_pages(covered, &old.bytes()[covered..]);
+        let covered = array.shape().byte_size();
+        if let Some(old) = self.head.replace(array).filter(|old| old.shape().byte_size() > covered) {
+            if old.is_blank() {
+                self.clear_pages(covered..old.shape().byte_size());
+            } else {
+                self.write_pages(covered, &old.bytes()[covered..]);
+            }
         }
         self.pages = self.pages.split_off(&(covered / PAGE));
         self.is_stored = true;
@@ -76,7 +94,7 @@ impl Contents {
         if bytes.is_empty() {
             return Ok(());
         }
-        if offset == 0 && bytes.len() >= self.head_bytes().len() {
+        if offset == 0 && bytes.len() >= self.head_len() {
             self.store(Array::from_bytes(ArrayShape::new(ElementType::U8, [bytes.len()]), bytes)?);
             self.is_stored = false;
             return Ok(());
@@ -88,15 +106,25 @@ impl Contents {
         Ok(())
     }
 
+    /// Stands in for a write that a dry run does not keep.
+    pub(super) fn blank(&mut self, offset: usize, length: usize) -> Result<()> {
+        if offset > 0 {
+            return self.clear(offset..offset + length);
+        }
+        self.store(Array::blank(ArrayShape::new(ElementType::U8, [length])));
+        self.is_stored = false;
+        Ok(())
+    }
+
     /// Copies `length` bytes of `source`. Neither the zeros in them nor a whole head takes any more memory.
     pub(super) fn copy(&mut self, offset: usize, source: &Self, source_offset: usize, length: usize) -> Result<()> {
         let mut shared = 0;
         if let Some(head) =
-            source.head.as_ref().filter(|head| offset + source_offset == 0 && head.bytes().len() <= length)
+            source.head.as_ref().filter(|head| offset + source_offset == 0 && head.shape().byte_size() <= length)
         {
             self.store(head.clone());
             self.is_stored = source.is_stored;
-            shared = head.bytes().len();
+            shared = source.head_len();
         }
         self.clear(offset + shared..offset + length)?;
         let mut rest = source.extents(source_offset + shared..source_offset + length);
@@ -104,7 +132,14 @@ impl Contents {
     }
 
     fn clear(&mut self, range: Range<usize>) -> Result<()> {
-        self.edit_head(range.clone())?.fill(0);
+        if !self.has_blank_head() {
+            self.edit_head(range.clone())?.fill(0);
+        }
+        self.clear_pages(range);
+        Ok(())
+    }
+
+    fn clear_pages(&mut self, range: Range<usize>) {
         self.pages.retain(|&number, page| {
             let part = part_of_page(number, &range);
             if (1..PAGE).contains(&part.len()) {
@@ -112,12 +147,11 @@ impl Contents {
             }
             part.len() < PAGE
         });
-        Ok(())
     }
 
     /// The start of `range` that lies in the head, which becomes bytes of our own.
     fn edit_head(&mut self, range: Range<usize>) -> Result<&mut [u8]> {
-        let length = self.head_bytes().len();
+        let length = self.head_len();
         let range = range.start..range.end.min(length);
         let Some(head) = self.head.as_mut().filter(|_| !range.is_empty()) else { return Ok(&mut []) };
         if !head.is_unique() {

@@ -1,12 +1,14 @@
 //! What a device's HBM is charged for.
 
-use std::fmt;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use simtpu_status::{Code, Error};
+use simtpu_array::Bytes;
+use simtpu_status::{Result, error};
 use simtpu_topology::Location;
+
+use super::{Label, Occupant};
 
 /// The allocator's statistics, in bytes except for the count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,6 +16,7 @@ pub struct MemoryStats {
     /// Allocations ever made.
     pub num_allocs: u64,
     pub bytes_in_use: u64,
+    /// Counts the temporaries of each run too.
     pub peak_bytes_in_use: u64,
     pub largest_alloc_size: u64,
     /// Held for the temporaries of running programs, apart from `bytes_in_use`.
@@ -25,86 +28,108 @@ pub struct MemoryStats {
 impl MemoryStats {
     /// Also the largest free block: fragmentation is not simulated.
     pub fn bytes_free(&self) -> u64 {
-        self.bytes_limit - self.bytes_in_use - self.bytes_reserved
+        self.bytes_reservable().saturating_sub(self.bytes_reserved)
+    }
+
+    /// What is free once the programs that have been launched have ended.
+    ///
+    /// Allocations and launches are judged by this, so that their success never depends on the host's speed.
+    pub fn bytes_reservable(&self) -> u64 {
+        self.bytes_limit - self.bytes_in_use
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "TPU {device} is out of HBM: {wanted} requested, {free} free of {limit}. \
-     Free or donate arrays, shard them over more devices, or raise SIMTPU_HBM"
-)]
-struct OutOfHbm {
-    device: usize,
-    wanted: Bytes,
-    free: Bytes,
-    limit: Bytes,
-}
-
-impl From<OutOfHbm> for Error {
-    fn from(error: OutOfHbm) -> Self {
-        Self::new(Code::ResourceExhausted, error)
-    }
-}
-
-/// A size that prints both exactly and readably.
-#[derive(Debug)]
-pub struct Bytes(pub u64);
-
-impl fmt::Display for Bytes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} bytes", self.0)?;
-        match [(40, "TiB"), (30, "GiB"), (20, "MiB")].into_iter().find(|(shift, _)| self.0 >> shift > 0) {
-            Some((shift, unit)) => write!(f, " ({:.2} {unit})", self.0 as f64 / (1u64 << shift) as f64),
-            None => Ok(()),
-        }
-    }
-}
+/// A charge's size, and a number that tells it from others of that size.
+type Key = (u64, u64);
 
 #[derive(Clone, Copy)]
-pub(super) enum Purpose {
+enum Purpose {
     Allocation,
     Reservation,
 }
 
 pub(super) struct Ledger {
     pub(super) location: Location,
-    stats: Mutex<MemoryStats>,
+    books: Mutex<Books>,
+}
+
+#[derive(Default)]
+struct Books {
+    stats: MemoryStats,
+    allocations: BTreeMap<Key, Option<Label>>,
+    reservations: BTreeSet<Key>,
+    entries: u64,
+}
+
+impl Books {
+    fn key(&mut self, bytes: u64) -> Key {
+        self.entries += 1;
+        (bytes, self.entries)
+    }
+
+    fn largest(&self) -> impl Iterator<Item = Occupant> {
+        self.allocations.iter().rev().map(|(&(bytes, _), label)| Occupant { bytes, label: label.clone() })
+    }
+
+    /// Programs run one at a time, so they share one space.
+    fn update_reserved(&mut self) {
+        self.stats.bytes_reserved = self.reservations.last().map_or(0, |&(bytes, _)| bytes);
+    }
 }
 
 impl Ledger {
     pub(super) fn new(location: Location, bytes_limit: u64) -> Self {
-        Self { location, stats: Mutex::new(MemoryStats { bytes_limit, ..MemoryStats::default() }) }
+        let stats = MemoryStats { bytes_limit, ..MemoryStats::default() };
+        Self { location, books: Mutex::new(Books { stats, ..Books::default() }) }
     }
 
     pub(super) fn stats(&self) -> MemoryStats {
-        *self.stats.lock()
+        self.books.lock().stats
+    }
+
+    pub(super) fn largest(&self) -> Vec<Occupant> {
+        self.books.lock().largest().collect()
     }
 
     pub(super) fn reset_peaks(&self) {
-        let stats = &mut *self.stats.lock();
+        let stats = &mut self.books.lock().stats;
         (stats.peak_bytes_in_use, stats.peak_bytes_reserved) = (stats.bytes_in_use, stats.bytes_reserved);
     }
 
-    pub(super) fn charge(self: &Arc<Self>, purpose: Purpose, bytes: u64) -> Result<Charge, Error> {
-        let stats = &mut *self.stats.lock();
-        if bytes > stats.bytes_free() {
-            let [wanted, free, limit] = [bytes, stats.bytes_free(), stats.bytes_limit].map(Bytes);
-            return Err(OutOfHbm { device: self.location.id, wanted, free, limit }.into());
+    pub(super) fn allocate(self: &Arc<Self>, bytes: u64, label: Option<Label>) -> Result<Charge> {
+        let books = &mut *self.books.lock();
+        let free = books.stats.bytes_reservable();
+        if bytes > free {
+            let heading = if books.allocations.is_empty() { "" } else { ". The largest live buffers are:" };
+            return Err(error!(
+                ResourceExhausted,
+                "TPU {} is out of HBM: {} requested, {} free of {}. \
+                 Free or donate arrays, shard them over more devices, or raise SIMTPU_HBM{heading}{}",
+                self.location.id,
+                Bytes(bytes),
+                Bytes(free),
+                Bytes(books.stats.bytes_limit),
+                Occupant::list(books.largest())
+            ));
         }
-        match purpose {
-            Purpose::Allocation => {
-                stats.num_allocs += 1;
-                stats.largest_alloc_size = stats.largest_alloc_size.max(bytes);
-                stats.bytes_in_use += bytes;
-                stats.peak_bytes_in_use = stats.peak_bytes_in_use.max(stats.bytes_in_use);
-            }
-            Purpose::Reservation => {
-                stats.bytes_reserved += bytes;
-                stats.peak_bytes_reserved = stats.peak_bytes_reserved.max(stats.bytes_reserved);
-            }
-        }
-        Ok(Charge { ledger: self.clone(), purpose, bytes: AtomicU64::new(bytes) })
+        let (key, stats) = (books.key(bytes), &mut books.stats);
+        stats.num_allocs += 1;
+        stats.largest_alloc_size = stats.largest_alloc_size.max(bytes);
+        stats.bytes_in_use += bytes;
+        stats.peak_bytes_in_use = stats.peak_bytes_in_use.max(stats.bytes_in_use);
+        books.allocations.insert(key, label);
+        Ok(Charge { ledger: self.clone(), purpose: Purpose::Allocation, key })
+    }
+
+    pub(super) fn reserve(self: &Arc<Self>, bytes: u64) -> Charge {
+        let books = &mut *self.books.lock();
+        let bytes = bytes.min(books.stats.bytes_reservable());
+        let (key, stats) = (books.key(bytes), &mut books.stats);
+        stats.peak_bytes_reserved = stats.peak_bytes_reserved.max(bytes);
+        stats.peak_bytes_in_use = stats.peak_bytes_in_use.max(stats.bytes_in_use + bytes);
+        books.reservations.insert(key);
+        books.update_reserved();
+        Charge { ledger: self.clone(), purpose: Purpose::Reservation, key }
     }
 }
 
@@ -112,7 +137,7 @@ impl Ledger {
 pub struct Charge {
     ledger: Arc<Ledger>,
     purpose: Purpose,
-    bytes: AtomicU64,
+    key: Key,
 }
 
 impl Charge {
@@ -120,12 +145,19 @@ impl Charge {
         &self.ledger.location
     }
 
+    /// Does nothing the second time.
     pub(super) fn release(&self) {
-        let stats = &mut *self.ledger.stats.lock();
-        let bytes = self.bytes.swap(0, Ordering::Relaxed);
+        let books = &mut *self.ledger.books.lock();
         match self.purpose {
-            Purpose::Allocation => stats.bytes_in_use -= bytes,
-            Purpose::Reservation => stats.bytes_reserved -= bytes,
+            Purpose::Allocation => {
+                if books.allocations.remove(&self.key).is_some() {
+                    books.stats.bytes_in_use -= self.key.0;
+                }
+            }
+            Purpose::Reservation => {
+                books.reservations.remove(&self.key);
+                books.update_reserved();
+            }
         }
     }
 }

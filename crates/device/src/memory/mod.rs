@@ -3,10 +3,12 @@
 mod address;
 mod allocation;
 mod contents;
+mod label;
 mod ledger;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use simtpu_status::{Error, Result, ensure, invalid};
@@ -15,13 +17,19 @@ use simtpu_topology::Location;
 use address::AddressSpace;
 pub use allocation::{Allocation, Region};
 pub(crate) use contents::view_as;
-pub use ledger::{Bytes, Charge, MemoryStats};
-use ledger::{Ledger, Purpose};
+pub use label::{Label, Occupant};
+use ledger::Ledger;
+pub use ledger::{Charge, MemoryStats};
+pub use simtpu_array::Bytes;
+
+use crate::Faults;
 
 /// The memory of one device.
 pub struct Hbm {
     ledger: Arc<Ledger>,
     addresses: Mutex<Addresses>,
+    is_dry: AtomicBool,
+    faults: Faults,
 }
 
 #[derive(Default)]
@@ -32,24 +40,53 @@ struct Addresses {
 }
 
 impl Hbm {
-    pub(crate) fn new(location: Location, capacity: u64) -> Self {
-        Self { ledger: Arc::new(Ledger::new(location, capacity)), addresses: Mutex::default() }
+    pub(crate) fn new(location: Location, capacity: u64, faults: Faults) -> Self {
+        Self {
+            ledger: Arc::new(Ledger::new(location, capacity)),
+            addresses: Mutex::default(),
+            is_dry: false.into(),
+            faults,
+        }
+    }
+
+    /// For a dry run: from now on, allocations keep a placeholder for any large array that is written to them.
+    pub fn make_dry(&self) {
+        self.is_dry.store(true, Ordering::Relaxed);
+    }
+
+    fn is_dry(&self) -> bool {
+        self.is_dry.load(Ordering::Relaxed)
     }
 
     /// Takes `size` bytes until the allocation is [released](Allocation::release) or dropped.
     pub fn allocate(&self, size: u64) -> Result<Arc<Allocation>> {
-        let charge = self.ledger.charge(Purpose::Allocation, size)?;
-        Ok(Allocation::new(self.addresses.lock().space.take(size)?, size, Some(charge)))
+        self.allocate_labelled(size, None)
+    }
+
+    /// [`Self::allocate`], for an array that errors can then name.
+    pub fn allocate_array(&self, label: Label) -> Result<Arc<Allocation>> {
+        self.allocate_labelled(label.shape.device_bytes(), Some(label))
+    }
+
+    fn allocate_labelled(&self, size: u64, label: Option<Label>) -> Result<Arc<Allocation>> {
+        self.faults.allocation()?;
+        let charge = self.ledger.allocate(size, label)?;
+        Ok(Allocation::new(self.addresses.lock().space.take(size)?, size, Some(charge), self.is_dry()))
     }
 
     /// Host memory that the device can reach, such as `pinned_host`. It is not charged.
     pub fn allocate_on_host(&self, size: u64) -> Result<Arc<Allocation>> {
-        Ok(Allocation::new(self.addresses.lock().space.take(size)?, size, None))
+        Ok(Allocation::new(self.addresses.lock().space.take(size)?, size, None, self.is_dry()))
     }
 
-    /// Takes `bytes` for a program's temporaries.
-    pub fn reserve(&self, bytes: u64) -> Result<Charge> {
-        self.ledger.charge(Purpose::Reservation, bytes)
+    /// Takes `bytes` for a program's temporaries, or as many as no allocation has.
+    pub fn reserve(&self, bytes: u64) -> Charge {
+        self.ledger.reserve(bytes)
+    }
+
+    /// The live allocations, in descending order of size.
+    pub fn largest(&self) -> Vec<Occupant> {
+        self.ledger.largest()
     }
 
     /// Keeps one of this memory's allocations for a host that knows it only by address, until [`free`](Self::free).

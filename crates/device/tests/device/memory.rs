@@ -10,8 +10,10 @@ const GIB: u64 = 1 << 30;
 fn the_chips_capacity_is_enforced_and_accounted() {
     let device = one_device();
     let hbm = device.hbm();
-    let (weights, temporaries) = (hbm.allocate(10 * GIB).unwrap(), hbm.reserve(5 * GIB).unwrap());
-    assert_fails(hbm.allocate(GIB), "TPU 0 is out of HBM: 1073741824 bytes (1.00 GiB) requested, 803208704 bytes");
+    let (weights, temporaries) = (hbm.allocate(10 * GIB).unwrap(), [hbm.reserve(5 * GIB), hbm.reserve(4 * GIB)]);
+    assert_eq!(hbm.stats().bytes_free(), 803_208_704);
+    assert_fails(hbm.allocate(6 * GIB), "TPU 0 is out of HBM: 6442450944 bytes (6.00 GiB) requested, 6171917824 bytes");
+    assert_fails(hbm.allocate(6 * GIB), "The largest live buffers are:\n  10737418240 bytes (10.00 GiB)");
     assert_fails(hbm.allocate(u64::MAX), "out of HBM");
     assert_fails(hbm.allocate_on_host(u64::MAX), "no device addresses left");
     let _on_host = hbm.allocate_on_host(100 * GIB).unwrap();
@@ -21,7 +23,7 @@ fn the_chips_capacity_is_enforced_and_accounted() {
     let expected = MemoryStats {
         num_allocs: 2,
         bytes_in_use: 803_208_704,
-        peak_bytes_in_use: 10 * GIB + 803_208_704,
+        peak_bytes_in_use: 15 * GIB,
         largest_alloc_size: 10 * GIB,
         bytes_reserved: 0,
         peak_bytes_reserved: 5 * GIB,

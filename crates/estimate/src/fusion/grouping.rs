@@ -4,12 +4,12 @@
 
 use std::cmp::Reverse;
 
-use simtpu_ir::{Func, Node, Op, Values};
+use simtpu_ir::{Func, Node, Op, Value, Values};
 use smallvec::{SmallVec, smallvec};
 
 use super::cuts::Cuts;
 use super::role::Intake;
-use super::{OpKind, Role, TpuOp, hbm_bytes};
+use super::{OpKind, Role, TILE_WIDTH, TpuOp, hbm_bytes};
 
 /// An op that needs a value. Ops are numbered from the last to the first.
 #[derive(Clone, Copy)]
@@ -34,7 +34,7 @@ pub fn group(func: &Func, cuts: &Cuts) -> Vec<TpuOp> {
         for host in place(func, cuts, position, wanted, &mut ops) {
             let op = &mut ops[host.op];
             op.nodes.push(position);
-            if role == Role::Matrix {
+            if role == Role::Matrix && op.kind != OpKind::Matrix {
                 (op.kind, op.lead) = (OpKind::Matrix, position);
             } else if op.kind == OpKind::View && !is_view(func, node) {
                 op.kind = OpKind::Loop;
@@ -69,6 +69,9 @@ fn place(func: &Func, cuts: &Cuts, position: usize, mut wanted: Consumers, ops: 
             op.outputs.extend(is_needed_elsewhere.then_some(node.results[0]));
             return smallvec![first];
         }
+        if role == Role::Matrix && !is_needed_elsewhere && reads_once(func, cuts, op, node.results[0]) {
+            return smallvec![first];
+        }
     }
     wanted.retain(|consumer| role == Role::Source && consumer.intake != Intake::Stored);
     wanted.push(Consumer { op: ops.len(), intake: Intake::Streamed });
@@ -81,6 +84,19 @@ fn place(func: &Func, cuts: &Cuts, position: usize, mut wanted: Consumers, ops: 
     };
     ops.push(TpuOp { kind, nodes: Vec::new(), lead: position, inputs: Values::new(), outputs: node.results.clone() });
     wanted
+}
+
+/// Whether the op is one dot that needs each tile of `operand` once, since its other operand is one tile wide. Another
+/// contraction can then hand it the tiles directly.
+fn reads_once(func: &Func, cuts: &Cuts, op: &TpuOp, operand: Value) -> bool {
+    let node = &func.nodes()[op.lead];
+    let Op::Dot(dot) = &node.op else { return false };
+    let Some(other) = (0..2).find(|&side| node.operands[side] != operand && node.operands[1 - side] == operand) else {
+        return false;
+    };
+    let shape = func.shape(node.operands[other]);
+    dot.free_axes(other, shape.rank()).map(|axis| shape.dims[axis]).product::<usize>() <= TILE_WIDTH
+        && op.nodes.iter().filter(|&&position| cuts.roles[position] == Role::Matrix).count() == 1
 }
 
 /// Whether the node's results can be its operands' memory as it is.

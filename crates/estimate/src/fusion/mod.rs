@@ -10,7 +10,10 @@ mod role;
 use simtpu_array::{ArrayShape, Layout};
 use simtpu_ir::{Func, Node, Op, Value, Values};
 
-pub(crate) use self::role::{Role, updated_operands};
+pub(crate) use self::role::Role;
+
+/// The lanes of a tile.
+pub(crate) const TILE_WIDTH: usize = 128;
 
 /// What does the main work of an op.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +27,7 @@ pub enum OpKind {
     /// A reduction, with the loop that feeds it.
     Reduce,
     /// A dot or a convolution, with the loops before and after it, and perhaps a reduction of its result.
+    /// A narrow dot may also hold the contraction that feeds it.
     Matrix,
     /// One node that fuses with nothing: control flow, a collective, a sort, a gather, a transfer, host work and so on.
     Single,

@@ -1,6 +1,6 @@
 //! How each kind of node takes part in fusion.
 
-use simtpu_ir::{Func, Node, Op, Placement, Value};
+use simtpu_ir::{Func, Node, Op, Placement};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -62,14 +62,5 @@ impl Role {
             (Self::Reduce, _) if matches!(node.op, Op::Reduce(_)) && operand < node.results.len() => Intake::Streamed,
             _ => Intake::Computed,
         }
-    }
-}
-
-/// The operands whose memory becomes that of the results at the same positions.
-pub fn updated_operands(node: &Node) -> &[Value] {
-    match node.op {
-        Op::DynamicUpdateSlice(_) | Op::Scatter(_) | Op::Sort(_) | Op::While(_) => &node.operands[..node.results.len()],
-        Op::RaggedAllToAll(_) => &node.operands[1..2],
-        _ => &[],
     }
 }

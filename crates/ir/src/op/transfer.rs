@@ -8,7 +8,7 @@ use simtpu_array::ArrayShape;
 use simtpu_status::{Result, ensure};
 
 use super::{OpDef, Shapes, check};
-use crate::{Pairs, Placement};
+use crate::{AxisMap, Pairs, Placement};
 
 /// A token that comes after its operands, of which there may be none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,7 +79,9 @@ impl OpDef for RecvOp {
     }
 }
 
-/// Its operand, copied between device and host memory. Only the compiler makes these.
+/// Its operand, copied between device and host memory.
+///
+/// In a source program it only says where a TPU would keep the array. Placement replaces those with its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct HostCopy {
     pub to: Placement,
@@ -89,6 +91,10 @@ impl OpDef for HostCopy {
     fn infer(&self, operands: &[&ArrayShape]) -> Result<Shapes> {
         let [x] = check::arrays(operands)?;
         check::one(x.clone())
+    }
+
+    fn link_axes(&self, map: &mut AxisMap, operands: &[&ArrayShape], _: &[&ArrayShape]) {
+        map.link_batch(operands[0], 0);
     }
 }
 

@@ -40,7 +40,7 @@ impl Class {
     pub fn of(func: &Func, node: &Node) -> Self {
         let size = |values: &[Value]| func.shape(values[0]).element_count();
         match &node.op {
-            Op::ShardingConstraint(_) | Op::BitcastConvert(_) => Self::Elementwise,
+            Op::ShardingConstraint(_) | Op::HostCopy(_) | Op::BitcastConvert(_) => Self::Elementwise,
             op if op.is_elementwise() => Self::Elementwise,
             Op::Reshape(_) | Op::Transpose(_) => Self::Rearranging,
             Op::DynamicSlice(_) | Op::DynamicUpdateSlice(_) => Self::DynamicSlicing,

@@ -1,0 +1,151 @@
+//! The buffers of a run, and the steps of the schedule during which each one lives.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+use simtpu_array::ArrayShape;
+use simtpu_ir::Node;
+use smallvec::SmallVec;
+
+use super::{BufferKind, total};
+
+/// A temporary of at most this size stays in the chip's own memory.
+pub const ON_CHIP_BYTES: u64 = 32 << 10;
+/// The most outputs that are tried as a home for one temporary.
+const MAX_TRIED_HOMES: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct BufferId(usize);
+
+pub type BufferIds = SmallVec<[BufferId; 4]>;
+
+pub struct Buffer<'a> {
+    pub kind: BufferKind,
+    pub shape: &'a ArrayShape,
+    pub bytes: u64,
+    pub origin: Option<&'a Node>,
+    pub in_hbm: bool,
+    /// The first and the last step that use it.
+    pub first: usize,
+    pub last: usize,
+    /// The reads that are still to come. Without any, it may be overwritten.
+    pub readers: usize,
+    /// Whether its memory is another buffer's, or the program's own.
+    pub is_borrowed: bool,
+    /// Whether it holds what more fusion could not do away with.
+    pub is_essential: bool,
+}
+
+impl Buffer<'_> {
+    /// What it adds to the temporaries in HBM, or to those in host memory.
+    pub fn charge(&self, in_hbm: bool) -> u64 {
+        let is_own = self.kind == BufferKind::Temporary && !self.is_borrowed;
+        let is_on_chip = self.in_hbm && self.bytes <= ON_CHIP_BYTES;
+        if is_own && !is_on_chip && self.in_hbm == in_hbm { self.bytes } else { 0 }
+    }
+}
+
+/// Memory that holds nothing strictly between two steps.
+pub struct Vacancy {
+    pub bytes: u64,
+    pub after: usize,
+    pub before: usize,
+}
+
+pub struct Buffers<'a> {
+    all: Vec<Buffer<'a>>,
+    /// What each step cannot do without. Step 0 is the program's start.
+    steps: Vec<BufferIds>,
+}
+
+impl<'a> Buffers<'a> {
+    pub fn new() -> Self {
+        Self { all: Vec::new(), steps: vec![BufferIds::new()] }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Buffer<'a>> {
+        self.all.iter()
+    }
+
+    pub fn now(&self) -> usize {
+        self.steps.len() - 1
+    }
+
+    pub fn next_step(&mut self) {
+        self.steps.push(BufferIds::new());
+    }
+
+    /// A temporary in HBM that is written now.
+    pub fn add(&mut self, shape: &'a ArrayShape, bytes: u64, origin: Option<&'a Node>) -> BufferId {
+        self.all.push(Buffer {
+            kind: BufferKind::Temporary,
+            shape,
+            bytes,
+            origin,
+            in_hbm: true,
+            first: self.now(),
+            last: self.now(),
+            readers: 0,
+            is_borrowed: false,
+            is_essential: false,
+        });
+        BufferId(self.all.len() - 1)
+    }
+
+    /// Records that this step reads or writes a buffer.
+    pub fn touch(&mut self, id: BufferId) {
+        let now = self.now();
+        self[id].last = now;
+        self.steps[now].push(id);
+    }
+
+    /// Moves temporaries into outputs that are not written yet, one at a time in each.
+    pub fn fill(&mut self, vacancies: Vec<Vacancy>) {
+        let mut homes: BTreeMap<_, _> =
+            vacancies.into_iter().enumerate().map(|(index, vacancy)| ((vacancy.bytes, index), vacancy)).collect();
+        for buffer in self.all.iter_mut().filter(|buffer| buffer.charge(true) > 0) {
+            let mut tried = homes.range_mut((buffer.bytes, 0)..).take(MAX_TRIED_HOMES).map(|(_, home)| home);
+            if let Some(home) = tried.find(|home| home.after < buffer.first && buffer.last < home.before) {
+                (home.after, buffer.is_borrowed) = (buffer.last, true);
+            }
+        }
+    }
+
+    pub fn temporaries_by_step(&self, in_hbm: bool) -> Vec<u64> {
+        let mut changes = vec![0i128; self.steps.len() + 1];
+        for buffer in &self.all {
+            changes[buffer.first] += i128::from(buffer.charge(in_hbm));
+            changes[buffer.last + 1] -= i128::from(buffer.charge(in_hbm));
+        }
+        let sums = changes[..self.steps.len()].iter().scan(0, |live, change| {
+            *live += change;
+            Some(u64::try_from(*live).unwrap_or(u64::MAX))
+        });
+        sums.collect()
+    }
+
+    /// The most bytes of essential temporaries that a single step uses.
+    pub fn most_needed_at_once(&self) -> u64 {
+        let needed = |step: &BufferIds| {
+            let mut essential: BufferIds = step.iter().copied().filter(|&id| self[id].is_essential).collect();
+            essential.sort_unstable();
+            essential.dedup();
+            total(essential.into_iter().map(|id| self[id].charge(true)))
+        };
+        self.steps.iter().map(needed).max().unwrap_or(0)
+    }
+}
+
+impl<'a> Index<BufferId> for Buffers<'a> {
+    type Output = Buffer<'a>;
+
+    fn index(&self, id: BufferId) -> &Buffer<'a> {
+        &self.all[id.0]
+    }
+}
+
+impl IndexMut<BufferId> for Buffers<'_> {
+    fn index_mut(&mut self, id: BufferId) -> &mut Self::Output {
+        &mut self.all[id.0]
+    }
+}

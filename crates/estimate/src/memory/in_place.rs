@@ -1,0 +1,56 @@
+//! Which of its inputs an op may overwrite, and which it must first copy.
+
+use simtpu_array::Layout;
+use simtpu_ir::{BinaryOp, Func, Node, Op, Value};
+
+use crate::fusion::{Role, TILE_WIDTH};
+use crate::{OpKind, TpuOp};
+
+/// The operand that one of a node's results is an update of.
+pub fn updated_operand(node: &Node, result: usize) -> Option<Value> {
+    match &node.op {
+        Op::Pallas(call) => call.aliases.iter().find(|alias| alias.1 == result).map(|alias| node.operands[alias.0]),
+        Op::DynamicUpdateSlice(_) | Op::Scatter(_) | Op::Sort(_) => Some(node.operands[result]),
+        Op::RaggedAllToAll(_) => Some(node.operands[1]),
+        _ => None,
+    }
+}
+
+/// Whether each element of `input` is read just before that of `output` at the same place is written.
+///
+/// The matrix unit comes back to the rows of a result that is wider than a tile. Its op then overwrites only what it
+/// adds to, or the state or argument that the output `replaces`.
+pub fn can_overwrite(func: &Func, op: &TpuOp, input: Value, output: Value, replaces: bool) -> bool {
+    let keeps_places = |node: &Node| match Role::of(func, node) {
+        Role::Elementwise => true,
+        _ if node.operands.contains(&input) => false,
+        Role::Rearrange | Role::Move => op.kind == OpKind::Matrix || func.shape(node.results[0]).rank() == 0,
+        _ => true,
+    };
+    let accumulates = |node: &Node| matches!(node.op, Op::Binary(BinaryOp::Add)) && node.operands.contains(&input);
+    let (from, to) = (func.shape(input), func.shape(output));
+    let is_allowed = match op.kind {
+        OpKind::Loop | OpKind::Reduce => true,
+        OpKind::Matrix => {
+            replaces || to.dims.last() <= Some(&TILE_WIDTH) || func.producer(output).is_some_and(accumulates)
+        }
+        OpKind::Constant | OpKind::View | OpKind::Single => false,
+    };
+    is_allowed && from.dims == to.dims && from.element.bits() == to.element.bits() && op.members(func).all(keeps_places)
+}
+
+/// The operand that a node needs a copy of in another layout. `is_fixed` says whose layout the compiler cannot choose.
+pub fn relaid_operand(func: &Func, node: &Node, is_fixed: impl Fn(Value) -> bool) -> Option<Value> {
+    let &operand = node.operands.first()?;
+    let needs_copy = match &node.op {
+        // The matrix unit takes batch and features in a tile, and steps through the spatial axes.
+        Op::Convolution(conv) if !conv.input.spatial.is_empty() && is_fixed(operand) => {
+            let tiled = &Layout::compact(func.shape(operand)).minor_to_major[..2];
+            !(tiled.contains(&conv.input.batch) && tiled.contains(&conv.input.feature))
+        }
+        // Each peer's part must be contiguous.
+        Op::AllToAll(exchange) => exchange.split_axis != exchange.concat_axis,
+        _ => false,
+    };
+    needs_copy.then_some(operand)
+}
