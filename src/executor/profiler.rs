@@ -1,8 +1,8 @@
-//! `TpuProfiler_*`. TensorFlow's profiler runs, and shows the host's side only: the device's trace is empty.
+//! `TpuProfiler_*`: a timeline of each device, which TensorFlow's profiler adds to the host's.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
-use simtpu_status::{Result, error};
+use parking_lot::Mutex;
+use simtpu_runtime::Profiler;
+use simtpu_status::ensure;
 
 use super::abi::TF_Status;
 use super::status::boundary;
@@ -11,21 +11,13 @@ use crate::ffi::{HandleMap, or_log, raw};
 /// A profiling session.
 pub struct TpuProfiler;
 
-/// Whether each session is running.
-static PROFILERS: HandleMap<TpuProfiler, AtomicBool> = HandleMap::new("profiler");
-
-fn set_running(profiler: *mut TpuProfiler, running: bool) -> Result<()> {
-    if PROFILERS.get(profiler)?.swap(running, Ordering::Relaxed) == running {
-        return Err(error!(FailedPrecondition, "the profiler is {} running", if running { "already" } else { "not" }));
-    }
-    Ok(())
-}
+static PROFILERS: HandleMap<TpuProfiler, Mutex<Profiler>> = HandleMap::new("profiler");
 
 /// A new session, which is not running.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn TpuProfiler_Create(profiler: *mut *mut TpuProfiler, status: *mut TF_Status) {
     // SAFETY: the caller passes room for a handle.
-    boundary(status, || unsafe { raw::fill(profiler, "profiler", || PROFILERS.insert(AtomicBool::new(false))) })
+    boundary(status, || unsafe { raw::fill(profiler, "profiler", || PROFILERS.insert(Mutex::default())) })
 }
 
 /// Frees a session.
@@ -34,26 +26,42 @@ pub extern "C" fn TpuProfiler_Destroy(profiler: *mut TpuProfiler) {
     or_log((), || PROFILERS.free(profiler))
 }
 
-/// Starts a session that is not running.
+/// Starts a session that is not running. It sees the programs that every platform of the process runs.
 #[unsafe(no_mangle)]
 pub extern "C" fn TpuProfiler_Start(profiler: *mut TpuProfiler, status: *mut TF_Status) {
-    boundary(status, || set_running(profiler, true))
+    boundary(status, || PROFILERS.get(profiler)?.lock().start())
 }
 
 /// Stops a running session.
 #[unsafe(no_mangle)]
 pub extern "C" fn TpuProfiler_Stop(profiler: *mut TpuProfiler, status: *mut TF_Status) {
-    boundary(status, || set_running(profiler, false))
+    boundary(status, || PROFILERS.get(profiler)?.lock().stop())
 }
 
-/// Reports an empty trace, of size 0.
+/// Gives the trace of a stopped session, as a serialized `tensorflow.profiler.XSpace`.
+///
+/// With a null `buffer`, this only sets `size_in_bytes`. Otherwise that is the buffer's room, and becomes the size of
+/// the trace, which the session then forgets.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn TpuProfiler_CollectData(
     profiler: *mut TpuProfiler,
     status: *mut TF_Status,
-    _buffer: *mut u8,
+    buffer: *mut u8,
     size_in_bytes: *mut usize,
 ) {
-    // SAFETY: the caller passes room for a size.
-    boundary(status, || unsafe { raw::fill(size_in_bytes, "size_in_bytes", || PROFILERS.get(profiler).map(|_| 0)) })
+    // SAFETY: the caller passes room for a size, and with a buffer, the size of that.
+    boundary(status, || unsafe {
+        let room = if buffer.is_null() { None } else { Some(*raw::borrow(size_in_bytes, "size_in_bytes")?) };
+        raw::fill(size_in_bytes, "size_in_bytes", || {
+            let profiler = PROFILERS.get(profiler)?;
+            let mut profiler = profiler.lock();
+            let size = profiler.trace().len();
+            if let Some(room) = room {
+                ensure!(size <= room, "the trace has {size} bytes, but the buffer has room for {room}");
+                raw::write_slice(buffer, profiler.trace(), "buffer")?;
+                profiler.clear();
+            }
+            Ok(size)
+        })
+    })
 }

@@ -1,9 +1,11 @@
-//! The profiler extension. JAX's trace gets the host's planes; we add none of our own.
+//! The profiler extension. It adds a plane for each device to the host's own trace.
 //!
 //! Hosts leave `struct_size` unset in these calls, so the structs are used in place.
 
 use std::ffi::c_int;
 
+use parking_lot::Mutex;
+use simtpu_runtime::Profiler;
 use simtpu_status::Result;
 
 use super::abi::{List, Text};
@@ -12,7 +14,7 @@ use crate::ffi::{HandleMap, attempt, raw};
 
 enum PluginProfiler {}
 
-static PROFILERS: HandleMap<PluginProfiler, ()> = HandleMap::new("profiler");
+static PROFILERS: HandleMap<PluginProfiler, Mutex<Profiler>> = HandleMap::new("profiler");
 
 #[repr(C)]
 struct CreateArgs {
@@ -56,8 +58,8 @@ pub static API: Api = Api {
     error_code,
     create,
     destroy,
-    start: check,
-    stop: check,
+    start,
+    stop,
     collect_data,
 };
 
@@ -85,7 +87,7 @@ unsafe extern "C" fn error_code(args: *mut ErrorArgs<c_int>) -> *mut PjrtError {
 
 unsafe extern "C" fn create(args: *mut CreateArgs) -> *mut PjrtError {
     // SAFETY: as above.
-    unsafe { call(args, |args| PROFILERS.insert(()).map(|profiler| args.profiler = profiler)) }
+    unsafe { call(args, |args| PROFILERS.insert(Mutex::default()).map(|profiler| args.profiler = profiler)) }
 }
 
 unsafe extern "C" fn destroy(args: *mut ProfilerArgs<()>) -> *mut PjrtError {
@@ -93,13 +95,20 @@ unsafe extern "C" fn destroy(args: *mut ProfilerArgs<()>) -> *mut PjrtError {
     unsafe { call(args, |args| PROFILERS.free(args.profiler)) }
 }
 
-unsafe extern "C" fn check(args: *mut ProfilerArgs<()>) -> *mut PjrtError {
+unsafe extern "C" fn start(args: *mut ProfilerArgs<()>) -> *mut PjrtError {
     // SAFETY: as above.
-    unsafe { call(args, |args| PROFILERS.get(args.profiler).map(drop)) }
+    unsafe { call(args, |args| PROFILERS.get(args.profiler)?.lock().start()) }
 }
 
-/// An XSpace without planes serializes to no bytes.
+unsafe extern "C" fn stop(args: *mut ProfilerArgs<()>) -> *mut PjrtError {
+    // SAFETY: as above.
+    unsafe { call(args, |args| PROFILERS.get(args.profiler)?.lock().stop()) }
+}
+
+/// Lends the trace until the profiler is stopped again or destroyed.
 unsafe extern "C" fn collect_data(args: *mut ProfilerArgs<List<u8>>) -> *mut PjrtError {
     // SAFETY: as above.
-    unsafe { call(args, |args| PROFILERS.get(args.profiler).map(|_| args.rest = "".into())) }
+    unsafe {
+        call(args, |args| PROFILERS.get(args.profiler).map(|profiler| args.rest = profiler.lock().trace().into()))
+    }
 }

@@ -8,8 +8,8 @@ use simtpu_status::unsupported;
 use super::abi::{Constant, Header, with_arguments};
 use super::error::{self, PjrtError};
 use super::{
-    analysis, buffer, client, description, device, event, executable, launch, layout, loaded, memory, plugin, profiler,
-    stream, topology, transfer,
+    analysis, buffer, client, cost, description, device, event, executable, launch, layout, loaded, memory, plugin,
+    profiler, stream, topology, transfer,
 };
 use crate::ffi::attempt;
 
@@ -99,7 +99,7 @@ pub static API: Constant<Api> = Constant(Api {
         PJRT_Executable_NumPartitions => executable::partitions,
         PJRT_Executable_NumOutputs => executable::output_count,
         PJRT_Executable_SizeOfGeneratedCodeInBytes => analysis::code_size,
-        PJRT_Executable_GetCostAnalysis,
+        PJRT_Executable_GetCostAnalysis => cost::analysis,
         PJRT_Executable_OutputMemoryKinds => executable::output_memory_kinds,
         PJRT_Executable_OptimizedProgram => executable::optimized_program,
         PJRT_Executable_Serialize => executable::serialize,

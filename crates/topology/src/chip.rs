@@ -9,6 +9,8 @@
 
 use std::fmt;
 
+use crate::pace::{self, Pace};
+
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -71,8 +73,8 @@ pub struct Chip {
     /// rates down to the links.
     pub hbm_bytes: u64,
     pub hbm_bytes_per_second: f64,
-    /// The lower rate that the compiler's cost analysis assumes.
-    pub sustained_hbm_bytes_per_second: f64,
+    /// The rate behind the `optimal_seconds` of the compiler's cost analysis.
+    pub analysis_hbm_bytes_per_second: f64,
     pub bf16_ops_per_second: f64,
     pub int8_ops_per_second: Option<f64>,
     pub fp8_ops_per_second: Option<f64>,
@@ -80,6 +82,7 @@ pub struct Chip {
     pub link_bytes_per_second: f64,
     /// One way, over PCIe. The book gives v4's; we presume the same up to v5p, and twice that from v6e's PCIe 5 on.
     pub host_bytes_per_second: f64,
+    pub pace: Pace,
     /// The number of axes along which chips are linked.
     pub dimensions: usize,
     pub(crate) wraparound: Wraparound,
@@ -139,12 +142,13 @@ static V2: Chip = Chip {
     default_scoped_vmem_bytes: 16 * MIB,
     hbm_bytes: 16 * GIB,         // the compiler
     hbm_bytes_per_second: 716e9, // `tpu_info`
-    sustained_hbm_bytes_per_second: 2.0 * 316.8e9,
+    analysis_hbm_bytes_per_second: 2.0 * 316.8e9,
     bf16_ops_per_second: 46e12, // `tpu_info`
     int8_ops_per_second: None,
     fp8_ops_per_second: None,
     link_bytes_per_second: 100e9, // no source found: v3's
     host_bytes_per_second: 16e9,
+    pace: pace::V2,
     dimensions: 2,
     wraparound: Wraparound::FullAxis(16), // no source found: presumed for the whole pod, as on v3
     pod_chips: 256,
@@ -166,12 +170,13 @@ static V3: Chip = Chip {
     default_scoped_vmem_bytes: 16 * MIB,
     hbm_bytes: 32 * GIB,
     hbm_bytes_per_second: 900e9,
-    sustained_hbm_bytes_per_second: 2.0 * 429.5e9,
+    analysis_hbm_bytes_per_second: 2.0 * 429.5e9,
     bf16_ops_per_second: 123e12,
     int8_ops_per_second: None,
     fp8_ops_per_second: None,
     link_bytes_per_second: 100e9,
     host_bytes_per_second: 16e9,
+    pace: pace::V3,
     dimensions: 2,
     wraparound: Wraparound::FullAxis(32), // Cloud: the pod is a torus; no rule was found for smaller slices
     pod_chips: 1024,
@@ -193,12 +198,13 @@ static V4: Chip = Chip {
     default_scoped_vmem_bytes: 16 * MIB,
     hbm_bytes: 32 * GIB,
     hbm_bytes_per_second: 1200e9,
-    sustained_hbm_bytes_per_second: 982.5e9,
+    analysis_hbm_bytes_per_second: 982.5e9,
     bf16_ops_per_second: 275e12,
     int8_ops_per_second: Some(275e12),
     fp8_ops_per_second: None,
     link_bytes_per_second: 45e9,
     host_bytes_per_second: 16e9,
+    pace: pace::V4,
     dimensions: 3,
     wraparound: Wraparound::WholeCubes,
     pod_chips: 4096,
@@ -224,12 +230,13 @@ static V5E: Chip = Chip {
     default_scoped_vmem_bytes: 16 * MIB,
     hbm_bytes: 16 * GIB,
     hbm_bytes_per_second: 819e9,
-    sustained_hbm_bytes_per_second: 737.7e9,
+    analysis_hbm_bytes_per_second: 737.7e9,
     bf16_ops_per_second: 197e12,
     int8_ops_per_second: Some(393e12),
     fp8_ops_per_second: None,
     link_bytes_per_second: 45e9,
     host_bytes_per_second: 16e9,
+    pace: pace::V5E,
     dimensions: 2,
     wraparound: Wraparound::FullAxis(16),
     pod_chips: 256,
@@ -251,12 +258,13 @@ static V5P: Chip = Chip {
     default_scoped_vmem_bytes: 16 * MIB,
     hbm_bytes: 96 * GIB,
     hbm_bytes_per_second: 2765e9,
-    sustained_hbm_bytes_per_second: 2350e9,
+    analysis_hbm_bytes_per_second: 2350e9,
     bf16_ops_per_second: 459e12,
     int8_ops_per_second: Some(918e12), // `tpu_info`
     fp8_ops_per_second: None,
     link_bytes_per_second: 90e9,
     host_bytes_per_second: 16e9,
+    pace: pace::V5P,
     dimensions: 3,
     wraparound: Wraparound::WholeCubes,
     pod_chips: 8960,
@@ -278,12 +286,13 @@ static V6E: Chip = Chip {
     default_scoped_vmem_bytes: 32 * MIB,
     hbm_bytes: 32 * GIB,
     hbm_bytes_per_second: 1638e9,
-    sustained_hbm_bytes_per_second: 1638e9,
+    analysis_hbm_bytes_per_second: 1638e9,
     bf16_ops_per_second: 918e12,
     int8_ops_per_second: Some(1836e12),
     fp8_ops_per_second: None,
     link_bytes_per_second: 90e9,
     host_bytes_per_second: 32e9,
+    pace: pace::V6E,
     dimensions: 2,
     wraparound: Wraparound::FullAxis(16),
     pod_chips: 256,
@@ -305,12 +314,13 @@ static TPU7X: Chip = Chip {
     default_scoped_vmem_bytes: 32 * MIB,
     hbm_bytes: 192 * GIB,
     hbm_bytes_per_second: 7380e9, // the wiki
-    sustained_hbm_bytes_per_second: 2.0 * 3686e9,
+    analysis_hbm_bytes_per_second: 2.0 * 3686e9,
     bf16_ops_per_second: 2307e12,
     int8_ops_per_second: None,
     fp8_ops_per_second: Some(4614e12),
     link_bytes_per_second: 90e9,
     host_bytes_per_second: 32e9,
+    pace: pace::TPU7X,
     dimensions: 3,                      // the wiki
     wraparound: Wraparound::WholeCubes, // presumed: the wiki says only that it is built of such cubes
     pod_chips: 9216,

@@ -1,0 +1,61 @@
+//! The speeds of one device.
+
+use simtpu_topology::Chip;
+
+use super::Work;
+
+/// The lanes of a vector register.
+const LANES: f64 = 8.0 * 128.0;
+
+/// Some cores of a chip, with their share of its rates.
+#[derive(Clone, Copy, Debug)]
+pub struct Rates {
+    pub chip: &'static Chip,
+    cores: f64,
+}
+
+impl Rates {
+    pub fn new(chip: &'static Chip, cores: usize) -> Self {
+        Self { chip, cores: cores as f64 }
+    }
+
+    /// The published peak, in bf16.
+    pub fn peak_flops_per_second(&self) -> f64 {
+        self.share(self.chip.bf16_ops_per_second)
+    }
+
+    /// The published peak.
+    pub fn peak_hbm_bytes_per_second(&self) -> f64 {
+        self.share(self.chip.hbm_bytes_per_second)
+    }
+
+    /// Reading or writing so many bytes of HBM.
+    pub fn hbm(&self, bytes: f64) -> Work {
+        let hbm_seconds = bytes / (self.peak_hbm_bytes_per_second() * self.chip.pace.hbm_efficiency);
+        Work { hbm_seconds, hbm_bytes: bytes, ..Work::default() }
+    }
+
+    /// Moving so many bytes between HBM and the host.
+    pub(super) fn host(&self, bytes: f64) -> Work {
+        let host_seconds = bytes / self.chip.host_bytes_per_second;
+        Work { host_seconds, latency_seconds: self.chip.pace.dma_seconds, ..self.hbm(bytes) }
+    }
+
+    /// The seconds for `instructions` on each of so many elements, which fill whole registers.
+    pub(super) fn vector_seconds(&self, elements: f64, instructions: f64) -> f64 {
+        self.cycles((elements / LANES).ceil() * instructions / self.chip.pace.vector_alus as f64)
+    }
+
+    /// The seconds for so many cycles of work, which the cores share out.
+    pub(super) fn cycles(&self, cycles: f64) -> f64 {
+        cycles / (self.chip.clock_hz * self.cores)
+    }
+
+    pub(super) fn cores(&self) -> f64 {
+        self.cores
+    }
+
+    pub(super) fn share(&self, chip_rate: f64) -> f64 {
+        chip_rate * self.cores / self.chip.cores as f64
+    }
+}
