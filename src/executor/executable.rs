@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::sync::Arc;
 
+use prost::Message;
 use simtpu_ir::DeviceAssignment;
 use simtpu_runtime::Executable;
 use simtpu_status::{ensure, invalid};
@@ -127,7 +128,7 @@ pub extern "C" fn TpuExecutable_HloModule(executable: *mut SE_Executable) -> XLA
     let nothing = XLA_HloModule { proto: TpuSerializedProto::NONE, module_config: XLA_HloModuleConfig::new(0, 0) };
     or_log(nothing, || {
         let compiled = EXECUTABLES.get(executable)?;
-        let proto = TpuSerializedProto::give(&compiled.executable.hlo_proto()?);
+        let proto = TpuSerializedProto::give(&compiled.executable.hlo().encode_to_vec());
         Ok(XLA_HloModule { proto, module_config: XLA_HloModuleConfig::give(&compiled) })
     })
 }

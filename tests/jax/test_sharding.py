@@ -147,3 +147,12 @@ def test_a_donation_that_no_result_can_use_is_not_taken(mesh):
     gathered = jax.jit(lambda x: jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P())), donate_argnums=0)(x)
     assert not x.is_deleted()
     np.testing.assert_array_equal(gathered, x)
+
+
+def test_the_compiled_module_says_how_its_boundary_is_sharded():
+    """PyTorch/XLA reads the shardings from there, and takes a shard for the whole result if they are missing."""
+    rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "x"), jax.P("x"))
+    compiled = jax.jit(lambda x: x + 1).lower(jax.device_put(np.ones((8, 2)), rows)).compile()
+    (module,) = compiled.runtime_executable().hlo_modules()
+    shardings = [module.spmd_output_sharding, *module.spmd_parameters_shardings]
+    assert [sharding.tile_assignment_dimensions for sharding in shardings] == [[8, 1], [8, 1]]

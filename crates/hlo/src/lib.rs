@@ -26,7 +26,7 @@ mod text;
 pub use devices::{assignment_from_proto, assignment_to_proto};
 pub use literal::{literal_from_proto, literal_to_proto};
 pub use shape::{layout_from_proto, layout_to_proto, shape_from_proto, shape_to_proto};
-pub use sharding::{leaf_shardings_from_proto, sharding_from_proto, sharding_to_proto};
+pub use sharding::{leaf_shardings_from_proto, leaf_shardings_to_proto, sharding_from_proto, sharding_to_proto};
 use simtpu_ir::{Grid, Module};
 use simtpu_status::Result;
 pub use text::{parse_layout, parse_literal, parse_op_sharding, parse_shape};

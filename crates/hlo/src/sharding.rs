@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use simtpu_array::{ArrayShape, Dims, MAX_RANK};
+use simtpu_array::{ArrayShape, Dims, MAX_RANK, Shape, Tree};
 use simtpu_ir::{AxisRefs, DimSharding, Mesh, MeshAxis, Sharding, Tiling};
 use simtpu_status::{Result, ensure, invalid};
 
@@ -36,6 +36,22 @@ pub fn leaf_shardings_from_proto(proto: &OpSharding, leaves: &[&ArrayShape]) -> 
     let count = proto.tuple_shardings.len();
     ensure!(count == leaves.len() || leaves.is_empty(), "{count} shardings are given for {} arrays", leaves.len());
     proto.tuple_shardings.iter().zip(leaves).map(|(proto, leaf)| sharding_from_proto(proto, leaf)).collect()
+}
+
+/// The sharding of a value of this shape, if any of its leaves has one.
+pub fn leaf_shardings_to_proto<'s>(
+    shape: &Shape,
+    leaves: impl Iterator<Item = Option<&'s Arc<Sharding>>> + Clone,
+) -> Option<Box<OpSharding>> {
+    leaves.clone().flatten().next()?;
+    let unknown = || OpSharding { kind: OpSharding::UNKNOWN, ..Default::default() };
+    let mut protos = leaves.map(|leaf| leaf.map_or_else(unknown, |sharding| sharding_to_proto(sharding)));
+    Some(Box::new(match shape {
+        Tree::Leaf(_) => protos.next()?,
+        Tree::Tuple(_) => {
+            OpSharding { kind: OpSharding::TUPLE, tuple_shardings: protos.collect(), ..Default::default() }
+        }
+    }))
 }
 
 fn tiling_from_proto(proto: &OpSharding) -> Result<Tiling> {

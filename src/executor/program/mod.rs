@@ -92,7 +92,7 @@ unsafe fn give_proto(
 }
 
 fn hlo_metadata(compiled: &Compiled) -> Vec<u8> {
-    HloProto { hlo_module: Some(simtpu_hlo::to_proto(compiled.executable.module())) }.encode_to_vec()
+    HloProto { hlo_module: Some(compiled.executable.hlo()) }.encode_to_vec()
 }
 
 /// An empty program, to load a serialized one into.

@@ -9,7 +9,7 @@ use super::{Names, Passing, Program, Style, ops};
 use crate::names::COMPUTE_TYPE;
 use crate::proto::*;
 use crate::shape::tuple_proto;
-use crate::sharding_to_proto;
+use crate::sharding::leaf_shardings_to_proto;
 
 /// An instruction that has been written: its position in the computation.
 #[derive(Clone, Copy)]
@@ -62,7 +62,7 @@ impl<'a> Body<'a> {
 
         let leaves = result.refill(&mut func.results().iter().copied()).expect("a module's result fits its function");
         let mut root = self.pack(&leaves);
-        if let Some(sharding) = sharding_proto(result, result_shardings.iter().map(Option::as_ref)) {
+        if let Some(sharding) = leaf_shardings_to_proto(result, result_shardings.iter().map(Option::as_ref)) {
             if result.as_leaf().is_some() && self.get(root).sharding.as_ref() != Some(&sharding) {
                 root = self.emit("result", "copy", result, &[root], Default::default());
             }
@@ -101,7 +101,7 @@ impl<'a> Body<'a> {
 
     /// Makes `values` the leaves of an instruction of this shape.
     fn define(&mut self, instruction: Written, shape: &Shape, values: &[Value]) {
-        if let Some(sharding) = sharding_proto(shape, values.iter().map(|&value| self.func.sharding(value))) {
+        if let Some(sharding) = leaf_shardings_to_proto(shape, values.iter().map(|&value| self.func.sharding(value))) {
             self.get_mut(instruction).sharding.get_or_insert(sharding);
         }
         for (value, leaf) in values.iter().zip(self.unpack(instruction, shape)) {
@@ -171,23 +171,5 @@ impl<'a> Body<'a> {
 
     fn get_mut(&mut self, instruction: Written) -> &mut HloInstructionProto {
         &mut self.instructions[instruction.0]
-    }
-}
-
-/// The sharding of an instruction, if any of its leaves has one.
-fn sharding_proto<'s>(
-    shape: &Shape,
-    leaves: impl Iterator<Item = Option<&'s Arc<Sharding>>> + Clone,
-) -> Option<Box<OpSharding>> {
-    leaves.clone().flatten().next()?;
-    let unknown = || OpSharding { kind: OpSharding::UNKNOWN, ..Default::default() };
-    let mut protos = leaves.map(|leaf| leaf.map_or_else(unknown, |sharding| sharding_to_proto(sharding)));
-    match shape {
-        Tree::Leaf(_) => protos.next().map(Box::new),
-        Tree::Tuple(_) => Some(Box::new(OpSharding {
-            kind: OpSharding::TUPLE,
-            tuple_shardings: protos.collect(),
-            ..Default::default()
-        })),
     }
 }
