@@ -3,11 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod devices;
+mod doctor;
 mod exec;
 mod exported;
 mod failure;
 mod files;
 mod flags;
+mod library;
 mod npy;
 mod output;
 mod program;
@@ -33,6 +35,8 @@ enum Command {
     Replay(replay::Replay),
     /// Describe the slice and its devices
     Devices(devices::Devices),
+    /// Say which frameworks are installed, and what would make them miss the simulator
+    Doctor(doctor::Doctor),
     #[command(hide = true)]
     Supervise(run::Supervise),
 }
@@ -43,6 +47,7 @@ fn main() -> ExitCode {
         Ok(Command::Exec(exec)) => exec.start(),
         Ok(Command::Replay(replay)) => replay.start(),
         Ok(Command::Devices(devices)) => devices.start(),
+        Ok(Command::Doctor(doctor)) => doctor.start(),
         Ok(Command::Supervise(supervise)) => supervise.start(),
         Err(help) if !help.use_stderr() => output::print(help).map(|()| ExitCode::SUCCESS).map_err(Failure::from),
         Err(mistake) => mistake.exit(),

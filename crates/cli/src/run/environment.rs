@@ -11,6 +11,7 @@ pub fn use_library(command: &mut Command, library: &Path) {
     command.env("TPU_LOAD_LIBRARY", "1");
     // Host callbacks need the CPU platform too.
     command.env("JAX_PLATFORMS", "tpu,cpu").env_remove("JAX_PLATFORM_NAME");
+    command.env("PJRT_DEVICE", "TPU");
     // Cloud's metadata server is asked by JAX for the slice, and by TensorFlow for credentials.
     command.env("TPU_SKIP_MDS_QUERY", "1");
     set_default(command, "NO_GCE_CHECK", "true");

@@ -17,7 +17,7 @@ use crate::failure::cannot;
 pub fn launch(hosts: u16, command: &[OsString], prepare: impl FnOnce(&mut Command)) -> Result<ExitCode> {
     let signals = processes::catch_signals()?;
     let descendants = Descendants::adopt()?;
-    let mut supervisor = Command::new(processes::this_program()?);
+    let mut supervisor = Command::new(crate::library::this_program()?);
     supervisor.args(["supervise", &process::id().to_string(), &hosts.to_string(), "--"]).args(command);
     // In a group of its own, the terminal's signals reach it once, through us.
     prepare(supervisor.process_group(0));

@@ -5,18 +5,20 @@ mod launcher;
 mod processes;
 mod supervisor;
 
-use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::{self, PathBuf};
+use std::path;
 use std::process::{Command, ExitCode};
+use std::time::SystemTime;
 
 use clap::Args;
-use simtpu_status::{Result, ensure, invalid};
+use simtpu_runtime::{JOB_START_VARIABLE, begin_report};
+use simtpu_status::{Result, ensure};
 pub use supervisor::Supervise;
 
 use crate::failure::{Failure, cannot};
 use crate::flags::{self, SettingFlags, Variables};
+use crate::library::LibraryFlag;
 
 #[derive(Args)]
 pub struct Run {
@@ -35,17 +37,16 @@ pub struct Run {
     /// The address at which other hosts reach this one [default: 127.0.0.1]
     #[arg(long, value_name = "IP")]
     listen: Option<OsString>,
-    /// The simulator's library [default: libsimtpu.so beside this program, or in ../lib]
-    #[arg(long, value_name = "FILE")]
-    library: Option<PathBuf>,
+    #[command(flatten)]
+    library: LibraryFlag,
     #[command(flatten)]
     settings: SettingFlags,
 }
 
 impl Run {
     pub fn start(self) -> Result<ExitCode, Failure> {
+        let library = self.library.find().map_err(Failure::usage)?;
         let variables = self.variables()?;
-        let library = self.library().map_err(Failure::usage)?;
         let prepare = |command: &mut Command| environment::use_library(command.envs(variables), &library);
         if let (Some(hosts), None) = (self.hosts, self.host_index) {
             return Ok(launcher::launch(hosts, &self.command, prepare)?);
@@ -67,26 +68,20 @@ impl Run {
             let place = [("SIMTPU_HOSTS", hosts), ("SIMTPU_HOST_INDEX", self.host_index.unwrap_or(0))];
             variables.extend(place.map(|(name, number)| (name, number.to_string().into())));
         }
-        if let Some(folder) = flags::settings(&variables)?.dump {
-            // The command may change its directory.
+        let settings = flags::settings(&variables)?;
+        // Paths become absolute, since the command may change its directory.
+        if let Some(folder) = &settings.dump {
             variables.push(("SIMTPU_DUMP", path::absolute(folder).map_err(cannot("find the dump folder"))?.into()));
         }
-        Ok(variables)
-    }
-
-    /// An absolute path that exists: given any other, JAX and TensorFlow quietly go on without the simulator.
-    fn library(&self) -> Result<PathBuf> {
-        if let Some(given) = &self.library {
-            ensure!(given.is_file(), "--library: {} is no file", given.display());
-            return path::absolute(given).map_err(cannot("find the library"));
+        // A command of a job that reports already is part of that job.
+        let is_within_job = std::env::var_os(JOB_START_VARIABLE).is_some() && !self.settings.names_report();
+        if let Some(file) = settings.report.as_ref().filter(|_| !is_within_job) {
+            begin_report(file, &settings).map_err(Failure::usage)?;
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+            variables.push((JOB_START_VARIABLE, now.to_string().into()));
+            variables.push(("SIMTPU_REPORT", path::absolute(file).map_err(cannot("find the report's folder"))?.into()));
         }
-        let program = processes::this_program()?;
-        let name = format!("{DLL_PREFIX}simtpu{DLL_SUFFIX}");
-        let (beside, installed) = (program.with_file_name(&name), program.ancestors().nth(2));
-        let installed = installed.map(|prefix| prefix.join("lib").join(&name));
-        [beside].into_iter().chain(installed).find(|path| path.is_file()).ok_or_else(|| {
-            invalid!("{name} is neither beside {} nor in ../lib. Name it with --library", program.display())
-        })
+        Ok(variables)
     }
 }
 

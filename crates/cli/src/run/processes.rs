@@ -1,10 +1,9 @@
 //! Signals, exit statuses and the tree of processes.
 
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 use std::process::{self, ExitStatus};
 use std::sync::mpsc::{self, Receiver};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use signal_hook::iterator::Signals;
@@ -12,10 +11,6 @@ use signal_hook::low_level::signal_name;
 use simtpu_status::Result;
 
 use crate::failure::cannot;
-
-pub fn this_program() -> Result<PathBuf> {
-    env::current_exe().map_err(cannot("find this program's own file"))
-}
 
 /// The signals that are meant for the hosts, and SIGCHLD.
 pub fn catch_signals() -> Result<Receiver<Signal>> {
