@@ -7,7 +7,12 @@ LIBRARY ?= target/release/libsimtpu.so
 TOOLS ?= .venv/tools
 TENSORFLOW ?= .venv/tensorflow
 JAX ?= .venv/jax
+TORCH ?= .venv/torch
 C_BUILD ?= target/c_tests
+# The size of `make soak`, and the seeds of `make fuzz-calls`.
+OPERATIONS ?= 1000000
+SEED ?= 1
+ROUNDS ?= 5000
 GENERATOR ?= $(CARGO) run --quiet --locked --manifest-path tools/Cargo.toml --target-dir target/tools --
 
 # What a framework needs in its environment to take the library for its TPU, and to look for no other.
@@ -21,19 +26,23 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: build test lint header test-header test-rust test-c test-jax test-tensorflow demo demo-tensorflow \
-	bench bench-pod clean FORCE
+.PHONY: build test lint header test-header test-rust test-c test-jax test-tensorflow test-torch test-install wheel demo demo-tensorflow \
+	bench bench-pod timings bench-executor c-programs soak fuzz-calls clean FORCE
 
 build: $(LIBRARY)
 
-test: lint test-header test-rust test-c test-jax test-tensorflow
+test: lint test-header test-rust test-c test-jax test-tensorflow test-install
 
 target/release/libsimtpu.so: FORCE
 	$(CARGO) build --release --locked
 
+# The lists pin every package, which also keeps the vendor's libtpu out. PyTorch pins its own.
+PIP_FLAGS = --no-deps
+.venv/torch/pyvenv.cfg: PIP_FLAGS =
+
 .venv/%/pyvenv.cfg: requirements/%.txt
 	$(PYTHON) -m venv --clear .venv/$*
-	.venv/$*/bin/pip install --quiet --disable-pip-version-check --no-compile --no-deps --requirement $<
+	.venv/$*/bin/pip install --quiet --disable-pip-version-check --no-compile $(PIP_FLAGS) --requirement $<
 	touch $@
 
 lint: $(TOOLS)/pyvenv.cfg
@@ -54,9 +63,11 @@ test-header: $(TOOLS)/pyvenv.cfg
 test-rust:
 	$(CARGO) test --locked --workspace
 
-test-c: $(LIBRARY) $(TOOLS)/pyvenv.cfg
+c-programs: $(LIBRARY) $(TOOLS)/pyvenv.cfg
 	$(TOOLS)/bin/cmake -S c_tests -B $(C_BUILD) -Dsimtpu_DIR=$(abspath cmake) -Dsimtpu_LIBRARY=$(abspath $(LIBRARY))
 	$(TOOLS)/bin/cmake --build $(C_BUILD) --parallel 2
+
+test-c: c-programs
 	$(TOOLS)/bin/ctest --test-dir $(C_BUILD) --parallel 2 --timeout 300 --output-on-failure
 
 test-jax: $(LIBRARY) $(JAX)/pyvenv.cfg
@@ -64,6 +75,17 @@ test-jax: $(LIBRARY) $(JAX)/pyvenv.cfg
 
 test-tensorflow: $(LIBRARY) $(TENSORFLOW)/pyvenv.cfg
 	$(ON_SIMTPU) $(TENSORFLOW)/bin/python -m pytest --quiet tests/tensorflow
+
+test-torch: $(LIBRARY) $(TORCH)/pyvenv.cfg
+	$(ON_SIMTPU) $(TORCH)/bin/python -m pytest --quiet tests/torch
+
+wheel: $(TOOLS)/pyvenv.cfg
+	rm -rf dist
+	$(TOOLS)/bin/hatchling build --target wheel
+
+test-install: wheel $(JAX)/pyvenv.cfg $(TENSORFLOW)/pyvenv.cfg
+	PATH="$(abspath $(TOOLS))/bin:$$PATH" TENSORFLOW=$(abspath $(TENSORFLOW)) TPU_SKIP_MDS_QUERY=1 \
+		$(abspath $(JAX))/bin/python -m pytest --quiet tests/install
 
 demo: $(LIBRARY) $(JAX)/pyvenv.cfg
 	$(ON_SIMTPU) JAX_PLATFORMS=tpu,cpu $(JAX)/bin/python examples/jax/transformer.py
@@ -77,5 +99,18 @@ bench: $(LIBRARY) $(JAX)/pyvenv.cfg
 bench-pod: $(LIBRARY) $(JAX)/pyvenv.cfg
 	$(ON_SIMTPU) JAX_PLATFORMS=tpu,cpu $(JAX)/bin/python benches/pod.py
 
+# Compares the estimates of time with published measurements.
+timings: $(LIBRARY) $(JAX)/pyvenv.cfg
+	$(ON_SIMTPU) JAX_PLATFORMS=tpu,cpu $(JAX)/bin/python benches/timings.py
+
+bench-executor: c-programs
+	$(C_BUILD)/bench_executor
+
+soak: c-programs
+	$(C_BUILD)/soak $(OPERATIONS)
+
+fuzz-calls: c-programs
+	$(C_BUILD)/fuzz $(SEED) $(ROUNDS)
+
 clean:
-	rm -rf target .venv
+	rm -rf target .venv dist

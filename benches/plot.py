@@ -6,6 +6,7 @@ from xml.sax.saxutils import escape
 
 LABEL_WIDTH, PANEL_WIDTH, NUMBER_WIDTH, ROW_HEIGHT, TOP = 130, 190, 48, 22, 56
 WIN, LOSS = "#2a7ab0", "#c8553d"
+FONT = 'font-family="sans-serif" font-size="12"'
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
@@ -33,8 +34,8 @@ def draw(caption: str, titles: list[str], rows: dict[str, list[float]]) -> str:
     """`rows` has a ratio under each title for each label."""
     width, height = LABEL_WIDTH + len(titles) * PANEL_WIDTH, TOP + len(rows) * ROW_HEIGHT + 10
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif"'
-        ' font-size="12"><rect width="100%" height="100%" fill="white"/>',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" {FONT}>',
+        '<rect width="100%" height="100%" fill="white"/>',
         text(10, 20, caption, 'font-size="14"'),
         *(text(10, TOP + row * ROW_HEIGHT + 15, label) for row, label in enumerate(rows)),
     ]

@@ -1,9 +1,14 @@
 # find_package(simtpu) gives the imported target simtpu::simtpu, and simtpu::headers for a program that uses dlopen.
-# Point simtpu_DIR at this folder. The library is the release build beside it, unless simtpu_LIBRARY names another.
+# This file serves an installed tree, and a checkout whose cmake folder simtpu_DIR names. simtpu_LIBRARY may name
+# another build of the library.
 
-get_filename_component(_simtpu_root "${CMAKE_CURRENT_LIST_DIR}" DIRECTORY)
-find_library(simtpu_LIBRARY simtpu HINTS "${_simtpu_root}/target/release" "${_simtpu_root}/target/debug"
-             DOC "The path of libsimtpu.so")
+if(EXISTS "${CMAKE_CURRENT_LIST_DIR}/../Cargo.toml")
+  get_filename_component(_simtpu_root "${CMAKE_CURRENT_LIST_DIR}/.." ABSOLUTE)
+else()
+  get_filename_component(_simtpu_root "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
+endif()
+find_library(simtpu_LIBRARY simtpu PATHS "${_simtpu_root}" PATH_SUFFIXES lib target/release target/debug
+             NO_DEFAULT_PATH DOC "The path of libsimtpu.so")
 
 if(NOT EXISTS "${simtpu_LIBRARY}")
   set(simtpu_FOUND FALSE)
