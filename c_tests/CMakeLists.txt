@@ -40,11 +40,30 @@ foreach(source ${sources})
     add_test(NAME ${family}_${way} COMMAND ${family}_${way})
   endforeach()
   add_valgrind_test(${family}_dlopen)
+  # These are correct hosts, in which the checker must find nothing.
+  set_tests_properties(${family}_linked PROPERTIES ENVIRONMENT SIMTPU_CHECK=on FAIL_REGULAR_EXPRESSION "SIMTPU_CHECK:")
 endforeach()
 
 add_executable(header_in_cpp header_in_cpp.cc)
 target_link_libraries(header_in_cpp simtpu::simtpu)
 add_test(NAME header_in_cpp COMMAND header_in_cpp)
+
+# Short runs of what `make soak` and `make fuzz-calls` do at length.
+add_executable(soak abuse/soak.c)
+add_executable(fuzz abuse/fuzz.c abuse/fuzz_executor.c abuse/fuzz_pjrt.c)
+target_link_libraries(soak simtpu::simtpu Threads::Threads)
+target_link_libraries(fuzz simtpu::simtpu Threads::Threads)
+add_test(NAME soak COMMAND soak 50000)
+add_test(NAME soak_checked_with_noise COMMAND soak 5000)
+add_test(NAME fuzz COMMAND fuzz 1 100)
+set_tests_properties(soak_checked_with_noise PROPERTIES
+                     ENVIRONMENT "SIMTPU_CHECK=strict;SIMTPU_FAULTS=noise:1,transfer:every:53,launch:every:59")
+# A call without a status can show a panic only on standard error.
+set_tests_properties(soak soak_checked_with_noise fuzz PROPERTIES FAIL_REGULAR_EXPRESSION "panicked|SIMTPU_CHECK:")
+
+add_executable(bench_executor ../benches/executor.c)
+target_compile_options(bench_executor PRIVATE -O2)
+target_link_libraries(bench_executor simtpu::simtpu)
 
 add_subdirectory(../examples/c examples)
 add_test(NAME infeed COMMAND infeed)

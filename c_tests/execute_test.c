@@ -16,20 +16,6 @@ static const char SUM[] =
     "}";
 static const float ONCE[] = {1, 2, 3, 4}, TWICE[] = {2, 4, 6, 8};
 
-/* Queues a program of one f32[4] argument. */
-static SE_ExecutionOutput launch(SE_Executable *executable, SE_ExecutableRunOptions options,
-                                 SE_MaybeOwningDeviceMemory x) {
-  SE_ExecutionInput input = {.shape_tree = {array_shape(SIMTPU_F32, 4, -1), &x}}, *inputs = &input;
-  SE_ExecutionOutput output;
-  API(TpuExecutable_ExecuteAsyncOnStream)(executable, &options, &inputs, 1, &output, status);
-  return output;
-}
-
-static SE_ExecutionOutput launch_here(SE_Executable *executable, SE_DeviceMemoryBase memory, bool owned) {
-  return launch(executable, (SE_ExecutableRunOptions){.stream = stream},
-                (SE_MaybeOwningDeviceMemory){.memory = memory, .owned = owned});
-}
-
 /* Checks a program that computes what DOUBLE does, and frees it. */
 static void check_doubles(SE_Executable *executable) {
   SE_DeviceMemoryBase x = upload(executor, ONCE, sizeof(ONCE));
@@ -241,6 +227,26 @@ static void a_run_advances_the_clock(void) {
   API(TpuTimer_Free)(timer);
 }
 
+static void a_profile_has_the_run_and_is_collected_once(void) {
+  TpuProfiler *profiler;
+  CHECK_OK(API(TpuProfiler_Create)(&profiler, status));
+  CHECK_OK(API(TpuProfiler_Start)(profiler, status));
+  check_doubles(compile(DOUBLE, 1));
+  CHECK_OK(API(TpuProfiler_Stop)(profiler, status));
+  size_t size, too_small = 8;
+  CHECK_OK(API(TpuProfiler_CollectData)(profiler, status, NULL, &size));
+  uint8_t *trace = malloc(size);
+  CHECK_FAILS(API(TpuProfiler_CollectData)(profiler, status, trace, &too_small), SIMTPU_INVALID_ARGUMENT, "room for 8");
+  CHECK_OK(API(TpuProfiler_CollectData)(profiler, status, trace, &size));
+  size_t modules = 0;
+  for (size_t at = 0; at + 7 <= size; at++) modules += memcmp(trace + at, "double(", 7) == 0;
+  CHECK(modules == 1);
+  CHECK_OK(API(TpuProfiler_CollectData)(profiler, status, NULL, &size));
+  CHECK(size == 0);
+  free(trace);
+  API(TpuProfiler_Destroy)(profiler);
+}
+
 /* Large enough to start the kernels' threads, which must end with the platform. */
 static void a_matrix_product_uses_threads(void) {
   SE_Executable *executable = compile(
@@ -310,6 +316,7 @@ void run_tests(void) {
   RUN(replicas_launched_one_by_one_meet);
   RUN(a_refused_run_keeps_nothing_and_leaves_the_stream_working);
   RUN(a_run_advances_the_clock);
+  RUN(a_profile_has_the_run_and_is_collected_once);
   RUN(a_matrix_product_uses_threads);
   RUN(a_skipped_replica_ends_the_others);
   RUN(an_abandoned_replica_ends_the_others);

@@ -60,6 +60,14 @@ void run(const char *name, void (*test)(void)) {
   API(TpuPlatform_Free)(platform);
 }
 
+void run_with(const char *variable, const char *value, const char *name, void (*test)(void)) {
+  char *before = getenv(variable) ? strdup(getenv(variable)) : NULL;
+  CHECK(!setenv(variable, value, 1));
+  run(name, test);
+  CHECK(!(before ? setenv(variable, before, 1) : unsetenv(variable)));
+  free(before);
+}
+
 struct Gate {
   pthread_mutex_t lock;
   pthread_cond_t opened;
@@ -128,6 +136,18 @@ SE_Executable *compile(const char *text, int replicas) {
   SE_Executable *executable;
   CHECK_OK(executable = API(SimTpu_Compile)(executor, text, strlen(text), replicas, 1, status));
   return executable;
+}
+
+SE_ExecutionOutput launch(SE_Executable *executable, SE_ExecutableRunOptions options, SE_MaybeOwningDeviceMemory x) {
+  SE_ExecutionInput input = {.shape_tree = {array_shape(SIMTPU_F32, 4, -1), &x}}, *inputs = &input;
+  SE_ExecutionOutput output;
+  API(TpuExecutable_ExecuteAsyncOnStream)(executable, &options, &inputs, 1, &output, status);
+  return output;
+}
+
+SE_ExecutionOutput launch_here(SE_Executable *executable, SE_DeviceMemoryBase memory, bool owned) {
+  return launch(executable, (SE_ExecutableRunOptions){.stream = stream},
+                (SE_MaybeOwningDeviceMemory){.memory = memory, .owned = owned});
 }
 
 void release(SE_StreamExecutor *owner, SE_ExecutionOutput *output) {

@@ -19,6 +19,10 @@
 #define CHECK_OK(call) CHECK_FAILS(call, SIMTPU_OK, "")
 /* Runs a test on a fresh platform, and checks that it gives all device memory back. */
 #define RUN(test) run(#test, test)
+/* The same, with the environment variable of a setting. */
+#define RUN_WITH(variable, value, test) run_with(variable, value, #test, test)
+/* For a test that does on purpose what the checker reports, such as reading the zeros of new memory. */
+#define RUN_UNCHECKED(test) RUN_WITH("SIMTPU_CHECK", "off", test)
 
 /* Each test gets a v5e:2x2 slice with this much memory per device, and these handles on its device 0. */
 enum { DEVICES = 4, HBM_BYTES = 1 << 26 };
@@ -31,6 +35,7 @@ extern XLA_TransferManager *manager;
 
 void run_tests(void);
 void run(const char *name, void (*test)(void));
+void run_with(const char *variable, const char *value, const char *name, void (*test)(void));
 _Noreturn void fail(const char *file, int line, const char *what);
 void check_status(const char *file, int line, SimTpu_Code code, const char *text);
 
@@ -55,6 +60,9 @@ SE_DeviceMemoryBase upload(SE_StreamExecutor *owner, const void *data, size_t si
 bool holds(SE_StreamExecutor *owner, SE_DeviceMemoryBase memory, const void *expected, size_t size);
 
 SE_Executable *compile(const char *text, int replicas);
+/* Queues a program of one f32[4] argument, on the stream of the options or on `stream`. */
+SE_ExecutionOutput launch(SE_Executable *executable, SE_ExecutableRunOptions options, SE_MaybeOwningDeviceMemory x);
+SE_ExecutionOutput launch_here(SE_Executable *executable, SE_DeviceMemoryBase memory, bool owned);
 /* Frees the device memory of a result, and the struct's lists. */
 void release(SE_StreamExecutor *owner, SE_ExecutionOutput *output);
 

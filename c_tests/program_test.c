@@ -36,7 +36,7 @@ typedef struct {
   SE_DeviceMemoryBase leaves[2], tuples[2];
 } Launch;
 
-static Launch launch(XLA_TpuProgram *program, int ordinal, int32_t argument, SE_OutsideCompilationParams *channels) {
+static Launch submit(XLA_TpuProgram *program, int ordinal, int32_t argument, SE_OutsideCompilationParams *channels) {
   Launch run = {.owner = executor_for(ordinal)};
   run.stream = API(TpuStream_New)(run.owner);
   XLA_Shape scalar = array_shape(SIMTPU_S32, -1, -1), tuple = tuple_shape(&scalar, 1);
@@ -95,13 +95,14 @@ static void each_core_gets_its_own_program(void) {
     bool modifies;
     API(TpuProgram_GetMayModifyVariables)(programs[core], &modifies);
     CHECK(modifies == (core == 0) && !API(TpuProgram_HasSharding)(programs[core]));
-    CHECK(API(TpuProgram_GetProgramSize)(programs[core]) > 0 && API(TpuProgram_LogProgramMemorySummary)(programs[core]));
+    CHECK(API(TpuProgram_GetProgramSize)(programs[core]) > 0 &&
+          API(TpuProgram_LogProgramMemorySummary)(programs[core]));
     fingerprints[core] = API(TpuProgram_GetFingerprint)(programs[core]);
   }
   CHECK(strcmp(fingerprints[0].bytes, fingerprints[1].bytes));
 
   /* The receiver goes first, and waits. */
-  Launch second = launch(programs[1], 1, 100, NULL), first = launch(programs[0], 0, 3, NULL);
+  Launch second = submit(programs[1], 1, 100, NULL), first = submit(programs[0], 0, 3, NULL);
   CHECK_OK(CHECK(ends_with(first, 9)));
   CHECK_OK(CHECK(ends_with(second, 109)));
   for (int core = 0; core < 2; core++) {
@@ -155,9 +156,9 @@ static void the_host_answers_sends(void) {
 
   Mailbox mailbox = {0};
   SE_OutsideCompilationParams *channels = API(SimTpu_NewHostChannels)(keep, answer, mark_released, &mailbox);
-  CHECK_OK(CHECK(ends_with(launch(program, 1, 30, channels), 38)));
-  CHECK_FAILS(ends_with(launch(program, 2, 0, channels), 0), SIMTPU_ABORTED, "no zeros");
-  CHECK_FAILS(ends_with(launch(program, 3, 1, NULL), 1), SIMTPU_FAILED_PRECONDITION, "no handler for host channel 7");
+  CHECK_OK(CHECK(ends_with(submit(program, 1, 30, channels), 38)));
+  CHECK_FAILS(ends_with(submit(program, 2, 0, channels), 0), SIMTPU_ABORTED, "no zeros");
+  CHECK_FAILS(ends_with(submit(program, 3, 1, NULL), 1), SIMTPU_FAILED_PRECONDITION, "no handler for host channel 7");
   API(SimTpu_FreeHostChannels)(channels);
   CHECK(mailbox.is_released);
   API(TpuProgram_Free)(program);
@@ -188,11 +189,12 @@ static void a_serialized_program_loads_unless_it_is_damaged(void) {
   TpuSerializedProto response = as_field(1, blob.bytes, blob.size);
   char *last = (char *)response.bytes + response.size - 1;
   *last ^= 1;
-  CHECK_FAILS(API(TpuProgram_DeserializeFromGetTpuProgramResponseProto)(response, loaded, status), SIMTPU_DATA_LOSS, "damaged");
+  CHECK_FAILS(API(TpuProgram_DeserializeFromGetTpuProgramResponseProto)(response, loaded, status), SIMTPU_DATA_LOSS,
+              "damaged");
   CHECK_FAILS(API(TpuProgram_GetExecutableInfo)(loaded, &info, status), SIMTPU_FAILED_PRECONDITION, "empty");
   *last ^= 1;
   CHECK_OK(API(TpuProgram_DeserializeFromGetTpuProgramResponseProto)(response, loaded, status));
-  CHECK_OK(CHECK(ends_with(launch(loaded, 1, 5, NULL), -5)));
+  CHECK_OK(CHECK(ends_with(submit(loaded, 1, 5, NULL), -5)));
   API(TpuProgram_Free)(loaded);
   free((void *)request.bytes);
   free((void *)blob.bytes);
@@ -203,7 +205,8 @@ static void tensorflow_ops_are_refused(void) {
   TpuSerializedProto request = as_field(9, "", 0);
   XLA_TpuProgram **array;
   size_t count;
-  CHECK_FAILS(API(TpuCompile_CompileAndBuild)(request, NULL, &array, &count, status), SIMTPU_UNIMPLEMENTED, "TensorFlow ops");
+  CHECK_FAILS(API(TpuCompile_CompileAndBuild)(request, NULL, &array, &count, status), SIMTPU_UNIMPLEMENTED,
+              "TensorFlow ops");
   CHECK(!array && count == 0);
   free((void *)request.bytes);
 }

@@ -1319,6 +1319,13 @@ bool TpuExecutor_HostCallback(struct SE_StreamExecutor *executor,
                               SE_StatusCallback callback_fn,
                               void *ctx);
 
+/**
+ * Queues a call of `release`, to free what earlier work has borrowed. If this returns true, it is made exactly once,
+ * even on a stream that has failed. It is cheaper than a host callback, but must not wait for other work, and
+ * `SIMTPU_CHECK` does not take it for the host's way to learn that work is over.
+ */
+bool SimTpu_EnqueueRelease(struct SE_Stream *stream, SimTpu_ReleaseCallback release, void *ctx);
+
 /** Succeeds: simulated memory never fragments, so there is nothing to compact. */
 void TpuExecutor_EnqueueCompactionOnStreamForHbm(struct SE_StreamExecutor *executor,
                                                  struct SE_Stream *compaction_stream,
@@ -1941,6 +1948,7 @@ struct SimTpu_ExecutorApiFn {
       TF_Status *status);
   int64_t (*SimTpu_ExecutableCodeSizeFn)(SE_Executable *executable);
   void (*SimTpu_AbandonRunFn)(SE_Executable *executable, const SE_ExecutableRunOptions *options, TF_Status *status);
+  bool (*SimTpu_EnqueueReleaseFn)(SE_Stream *stream, SimTpu_ReleaseCallback release, void *ctx);
 };
 
 #endif /* SIMTPU_H */

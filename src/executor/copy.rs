@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use simtpu_device::{Device, Region};
+use simtpu_device::{Actor, Device, Region};
 use simtpu_status::{Context, Result};
 
 use super::abi::{SE_DeviceMemoryBase, SE_Stream, SE_StreamExecutor, TF_Status};
@@ -88,6 +88,12 @@ fn device_ends(executor: &Executor, to: SE_DeviceMemoryBase, from: SE_DeviceMemo
     Ok((resolve(to).and_then(|target| target.part(0, from.size)).context(|| "the target")?, source))
 }
 
+/// Begins a copy that the host makes itself, unless an injected fault takes its place.
+fn begin_now(device: &Device, what: &str, ends: &[&Region]) -> Result<Actor> {
+    let others = ends.iter().filter_map(|region| region.allocation().location());
+    device.faults().transfer(others.chain([device.location()])).map(|()| device.host_actor(what))
+}
+
 /// Copies to the host now, without waiting for any stream.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn TpuExecutor_SynchronousMemcpyToHost(
@@ -98,8 +104,10 @@ pub unsafe extern "C" fn TpuExecutor_SynchronousMemcpyToHost(
     status: *mut TF_Status,
 ) {
     boundary(status, || {
+        let device = &EXECUTORS.get(executor)?.device;
         // SAFETY: the caller passes a filled struct, and room for `size` bytes.
-        let (from, mut to) = unsafe { ends(&EXECUTORS.get(executor)?.device, device_src, host_dst, size) }?;
+        let (from, mut to) = unsafe { ends(device, device_src, host_dst, size) }?;
+        begin_now(device, "a copy to the host", &[])?.reads(&from, size)?;
         from.read(to.as_mut())
     })
 }
@@ -114,8 +122,10 @@ pub unsafe extern "C" fn TpuExecutor_SynchronousMemcpyFromHost(
     status: *mut TF_Status,
 ) {
     boundary(status, || {
+        let device = &EXECUTORS.get(executor)?.device;
         // SAFETY: the caller passes a filled struct, and `size` bytes.
-        let (to, from) = unsafe { ends(&EXECUTORS.get(executor)?.device, device_dst, host_src, size) }?;
+        let (to, from) = unsafe { ends(device, device_dst, host_src, size) }?;
+        begin_now(device, "a copy from the host", &[])?.writes(&to, size)?;
         to.write(from.as_ref())
     })
 }
@@ -129,7 +139,9 @@ pub extern "C" fn SimTpu_SynchronousMemcpyDeviceToDevice(
     status: *mut TF_Status,
 ) {
     boundary(status, || {
-        let (to, from) = device_ends(&*EXECUTORS.get(executor)?, device_dst, device_src)?;
+        let executor = EXECUTORS.get(executor)?;
+        let (to, from) = device_ends(&executor, device_dst, device_src)?;
+        begin_now(&executor.device, "a copy in device memory", &[&to, &from])?.copies(&to, &from)?;
         to.copy_from(&from)
     })
 }

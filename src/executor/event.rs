@@ -24,13 +24,13 @@ pub enum SE_EventStatus {
     SIMTPU_EVENT_COMPLETE,
 }
 
-struct Mark<T> {
-    executor: Arc<Executor>,
+pub struct Mark<T> {
+    pub executor: Arc<Executor>,
     mark: T,
 }
 
-static EVENTS: HandleMap<SE_Event, Mark<Event>> = HandleMap::new("event");
-static TIMERS: HandleMap<SE_Timer, Mark<Timer>> = HandleMap::new("timer");
+pub static EVENTS: HandleMap<SE_Event, Mark<Event>> = HandleMap::new("event");
+pub static TIMERS: HandleMap<SE_Timer, Mark<Timer>> = HandleMap::new("timer");
 
 fn own_event(executor: *const SE_StreamExecutor, event: *const SE_Event) -> Result<Arc<Mark<Event>>> {
     let (executor, event) = (EXECUTORS.get(executor)?, EVENTS.get(event)?);

@@ -26,6 +26,12 @@ fn outfeed(executor: *const SE_StreamExecutor, index: i32) -> Result<Arc<Feed>> 
     EXECUTORS.get(executor)?.device.outfeed(index.into())
 }
 
+/// Counts a transfer through a feed. One to a lost chip still works, since it serves a program queued before the loss.
+fn transfer(executor: *const SE_StreamExecutor, feed: Result<Arc<Feed>>) -> Result<Arc<Feed>> {
+    let feed = feed?;
+    EXECUTORS.get(executor)?.device.faults().transfer([]).map(|()| feed)
+}
+
 fn bytes_shape(size: usize) -> Result<ArrayShape> {
     ArrayShape::checked(ElementType::U8, &[size as i64])
 }
@@ -68,7 +74,7 @@ pub unsafe extern "C" fn TpuExecutor_EnqueueInfeed(
     boundary(status, || {
         // SAFETY: the caller passes `size` bytes.
         let bytes = unsafe { raw::slice(data, raw::count(size, "size")?, "data") }?;
-        infeed(executor, infeed_queue_index)?.blocking_push([untyped(bytes)?])
+        transfer(executor, infeed(executor, infeed_queue_index))?.blocking_push([untyped(bytes)?])
     })
 }
 
@@ -84,7 +90,8 @@ pub unsafe extern "C" fn TpuExecutor_DequeueOutfeed(
     boundary(status, || {
         // SAFETY: the caller passes room for `size` bytes.
         let bytes = unsafe { raw::slice_mut(data, raw::count(size, "size")?, "data") }?;
-        let array = outfeed(executor, outfeed_queue_index)?.blocking_pop_as(&bytes_shape(bytes.len())?)?;
+        let array =
+            transfer(executor, outfeed(executor, outfeed_queue_index))?.blocking_pop_as(&bytes_shape(bytes.len())?)?;
         bytes.copy_from_slice(array.bytes());
         Ok(())
     })
@@ -119,7 +126,10 @@ pub unsafe extern "C" fn TpuTransferManager_TransferLiteralToInfeed(
     status: *mut TF_Status,
 ) {
     // SAFETY: the caller passes a filled literal.
-    boundary(status, || MANAGERS.get(manager).and(infeed(executor, 0))?.blocking_push(unsafe { read_arrays(literal) }?))
+    boundary(status, || {
+        transfer(executor, MANAGERS.get(manager).and(infeed(executor, 0)))?
+            .blocking_push(unsafe { read_arrays(literal) }?)
+    })
 }
 
 /// Fills a literal's arrays from outfeed queue 0. Blocks while the queue is empty. `shape` is not read.
@@ -132,7 +142,7 @@ pub unsafe extern "C" fn TpuTransferManager_TransferLiteralFromOutfeed(
     status: *mut TF_Status,
 ) {
     boundary(status, || {
-        let queue = MANAGERS.get(manager).and(outfeed(executor, 0))?;
+        let queue = transfer(executor, MANAGERS.get(manager).and(outfeed(executor, 0)))?;
         // SAFETY: the caller passes a filled literal.
         let arrays = unsafe { HostArray::of_literal(literal) }?;
         arrays.leaves().try_for_each(|array| array.write(&queue.blocking_pop_as(&array.shape)?))
@@ -202,7 +212,8 @@ pub unsafe extern "C" fn TpuTransferManager_TransferBuffersToInfeed(
                     "a buffer",
                 )?))
             });
-        MANAGERS.get(manager).and(infeed(executor, 0))?.blocking_push(arrays.collect::<Result<Vec<_>>>()?)
+        transfer(executor, MANAGERS.get(manager).and(infeed(executor, 0)))?
+            .blocking_push(arrays.collect::<Result<Vec<_>>>()?)
     })
 }
 

@@ -17,6 +17,7 @@ mod heap;
 mod key_value;
 mod launch;
 mod layout;
+mod leaks;
 mod literal;
 mod memory;
 mod placer;

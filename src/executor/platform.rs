@@ -11,6 +11,7 @@ use simtpu_status::{Error, Result, error, invalid};
 use super::abi::{SE_Platform, SE_PlatformId, SE_StreamExecutor, SE_TpuTopology, SE_TpuTopology_Host, TF_Status};
 use super::device::{EXECUTORS, Executor};
 use super::key_value::SimTpu_KeyValueStore;
+use super::leaks;
 use super::status::boundary;
 use super::topology::Topology;
 use crate::ffi::{HandleMap, or_log, raw};
@@ -37,6 +38,7 @@ pub struct OpenPlatform {
 
 impl OpenPlatform {
     fn new(settings: Settings, store: Option<&dyn KeyValueStore>) -> Result<Arc<Self>> {
+        crate::ffi::finish_report_at_exit(&settings);
         let topology = Topology::new(settings.slice.clone())?;
         Ok(Arc::new(Self { topology, runtime: Platform::connect(settings, store)? }))
     }
@@ -70,6 +72,7 @@ pub extern "C" fn TpuPlatform_Free(platform: *mut SE_Platform) {
             && let Some(open) = PLATFORMS.remove(platform)?.get()
         {
             open.runtime.shut_down();
+            leaks::report(open);
         }
         Ok(())
     })

@@ -26,15 +26,15 @@ impl From<Error> for Failure {
 /// Runs the body of an export, and stores how it went in `status`. A failure returns `T`'s default, such as null.
 pub fn boundary<T: Default, F: FnOnce() -> Result<T>>(status: *mut TF_Status, body: F) -> T {
     let result = attempt(body);
-    report(entry_name::<F>(), status, result.as_ref().err());
+    report(entry_name::<F>, status, result.as_ref().err());
     result.unwrap_or_default()
 }
 
-fn report(entry: &str, status: *mut TF_Status, error: Option<&Error>) {
+fn report(entry: fn() -> &'static str, status: *mut TF_Status, error: Option<&Error>) {
     match (STATUSES.get(status), error) {
         (Ok(slot), _) => *slot.lock() = error.cloned().map(Failure::from),
-        (Err(_), Some(error)) => log(entry, error),
-        (Err(mistake), None) if !status.is_null() => log(entry, &mistake),
+        (Err(_), Some(error)) => log(entry(), error),
+        (Err(mistake), None) if !status.is_null() => log(entry(), &mistake),
         (Err(_), None) => {}
     }
 }

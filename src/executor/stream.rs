@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::time::Duration;
 
 use simtpu_device::Stream;
 use simtpu_status::{Result, invalid};
@@ -15,6 +16,24 @@ use crate::ffi::{HandleMap, or_log};
 
 /// A host's callback. It returns a new status, which the library frees, or null for OK.
 pub type SE_StatusCallback = Option<unsafe extern "C" fn(ctx: *mut c_void) -> *mut TF_Status>;
+
+/// Tells the host that the library is done with a context.
+pub type SimTpu_ReleaseCallback = Option<unsafe extern "C" fn(ctx: *mut c_void)>;
+
+/// A context of the host's, which is given back when this is dropped.
+pub struct HostContext {
+    pub ctx: Lent<c_void>,
+    pub release: SimTpu_ReleaseCallback,
+}
+
+impl Drop for HostContext {
+    fn drop(&mut self) {
+        if let Some(release) = self.release {
+            // SAFETY: the host gave this function for this context, which nothing uses any more.
+            unsafe { release(self.ctx.get()) }
+        }
+    }
+}
 
 pub static STREAMS: HandleMap<SE_Stream, DeviceStream> = HandleMap::new("stream");
 
@@ -124,6 +143,27 @@ pub unsafe extern "C" fn TpuExecutor_HostCallback(
         stream_of(executor, stream)?.queue.host_callback(move |_| {
             // SAFETY: the host gave this function for this context.
             status::answer(unsafe { callback(ctx.get()) })
+        });
+        Ok(true)
+    })
+}
+
+/// Queues a call of `release`, to free what earlier work has borrowed. If this returns true, it is made exactly once,
+/// even on a stream that has failed. It is cheaper than a host callback, but must not wait for other work, and
+/// `SIMTPU_CHECK` does not take it for the host's way to learn that work is over.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn SimTpu_EnqueueRelease(
+    stream: *mut SE_Stream,
+    release: SimTpu_ReleaseCallback,
+    ctx: *mut c_void,
+) -> bool {
+    or_log(false, || {
+        let stream = STREAMS.get(stream)?;
+        let context = HostContext { ctx: Lent::new(ctx), release };
+        // Work that is skipped is dropped in its turn.
+        stream.queue.enqueue(async move {
+            drop(context);
+            Ok(Duration::ZERO)
         });
         Ok(true)
     })

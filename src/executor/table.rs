@@ -271,6 +271,7 @@ const ENTRIES: &[*const ()] = entries![
     executable::SimTpu_ExecutableGrid,
     executable::SimTpu_ExecutableCodeSize,
     execute::SimTpu_AbandonRun,
+    stream::SimTpu_EnqueueRelease,
 ];
 
 /// The table of every function of the executor interface. It is static.

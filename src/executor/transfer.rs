@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use std::time::Duration;
 
 use simtpu_array::{Array, BufferShape, Shape, Tree};
-use simtpu_device::{Region, Stream, copy_time};
+use simtpu_device::{Actor, Region, Stream, copy_time};
 use simtpu_status::{Result, ensure, internal, invalid};
 
 use super::abi::{
@@ -50,12 +50,14 @@ impl Transfer {
         Ok(Self { host: host.into_leaves(), device, time })
     }
 
-    fn upload(self) -> Result<Duration> {
+    fn upload(self, actor: &Actor) -> Result<Duration> {
+        self.device.note_write(actor)?;
         self.device.store(self.host.iter().map(HostArray::read).collect::<Result<_>>()?).map(|()| self.time)
     }
 
     /// A literal may have the real sizes of a dynamic array, or its bounds, up to which it is padded with zeros.
-    fn download(self) -> Result<Duration> {
+    fn download(self, actor: &Actor) -> Result<Duration> {
+        self.device.note_read(actor)?;
         let write = |(host, array): (&HostArray, Array)| host.write(&array.resize(&host.shape.dims)?);
         self.host.iter().zip(self.device.load()?).try_for_each(write).map(|()| self.time)
     }
@@ -104,7 +106,7 @@ pub unsafe extern "C" fn TpuTransferManager_TransferLiteralToDeviceAsync(
         let stream = MANAGERS.get(manager).and(STREAMS.get(stream))?;
         // SAFETY: the caller passes filled structs, and lends the literal's data.
         let transfer = unsafe { Transfer::new(&stream.queue, literal, device_buffer) }?;
-        stream.queue.enqueue(async move { transfer.upload() });
+        stream.queue.transfer("a transfer from a literal", [], |actor| transfer.upload(actor));
         Ok(())
     })
 }
@@ -128,7 +130,7 @@ pub unsafe extern "C" fn TpuTransferManager_TransferLiteralFromDevice(
             let stream = MANAGERS.get(manager).and(STREAMS.get(stream))?;
             // SAFETY: the caller passes filled structs, and lends the literal's data.
             let transfer = unsafe { Transfer::new(&stream.queue, literal, device_buffer) }?;
-            Ok((stream.queue.enqueue(async move { transfer.download() }), stream))
+            Ok((stream.queue.transfer("a transfer to a literal", [], |actor| transfer.download(actor)), stream))
         });
         match queued {
             Ok((copied, stream)) => drop(stream.queue.host_callback(move |_| answer(copied.wait().map(drop)))),
@@ -196,7 +198,11 @@ pub unsafe extern "C" fn TpuTransferManager_WriteSingleTupleIndexTable(
         };
         let table = allocation(table.resolve(device)?)?;
         let elements = elements.iter().map(|base| allocation(base.resolve_or_empty(device)?)).collect::<Result<_>>()?;
-        stream.queue.enqueue(async move { table.store_tuple(elements).map(|()| Duration::ZERO) });
+        let actor = stream.queue.actor("a write of a tuple's table");
+        stream.queue.enqueue(async move {
+            actor.writes(&table.whole(), table.size())?;
+            table.store_tuple(elements).map(|()| Duration::ZERO)
+        });
         Ok(())
     })
 }

@@ -1,7 +1,7 @@
 //! A value of any shape in device memory, as queued work holds it.
 
 use simtpu_array::{Array, BufferShape, Shape, Tree};
-use simtpu_device::{Device, Region};
+use simtpu_device::{Actor, Device, Region};
 use simtpu_status::{Context, Result, ensure};
 
 use super::abi::{SE_DeviceMemoryBase, XLA_Shape, XLA_ShapedBuffer};
@@ -75,6 +75,16 @@ impl DeviceValue {
     /// The bytes of the arrays on the device, padding included.
     pub fn size(&self) -> u64 {
         self.leaves().map(|(_, region)| region.size()).sum()
+    }
+
+    /// Tells the checker of a [`Self::load`], which leaves the padding alone.
+    pub fn note_read(&self, actor: &Actor) -> Result<()> {
+        self.leaves().try_for_each(|(buffer, region)| actor.reads(region, buffer.array.byte_size() as u64))
+    }
+
+    /// Tells the checker of a [`Self::store`], which on a TPU writes the padding too.
+    pub fn note_write(&self, actor: &Actor) -> Result<()> {
+        self.regions.iter().try_for_each(|region| actor.writes(region, region.size()))
     }
 
     /// The arrays, in order. A dynamic one has the sizes that it was stored with, or else its bounds.

@@ -77,6 +77,19 @@ impl<C, T> HandleMap<C, T> {
         if handle.is_null() { Ok(()) } else { self.remove(handle).map(drop) }
     }
 
+    /// Each live handle, with its object.
+    pub fn live(&self) -> Vec<(*const C, Arc<T>)> {
+        let (tag, table) = (self.tag(), self.table.read());
+        let entry = |(slot, Slot { generation, object }): (usize, &Slot<T>)| {
+            Some((std::ptr::without_provenance(Key { tag, generation: *generation, slot }.encode()), object.clone()?))
+        };
+        table.slots.iter().enumerate().filter_map(entry).collect()
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
     fn tag(&self) -> u8 {
         *self.tag.get_or_init(|| {
             let mut kinds = KINDS.lock();

@@ -10,11 +10,12 @@ use simtpu_device::Completion;
 use simtpu_status::{Result, ensure, invalid, unsupported};
 
 use super::abi::{Given, Header, Optional};
-use super::buffer::{BUFFERS, Buffer, PjrtBuffer, Slot, Value, destination};
+use super::buffer::{BUFFERS, Buffer, PjrtBuffer, Slot, Value, destination, unwritten};
 use super::client::{CLIENTS, PjrtClient};
 use super::device::PjrtDevice;
 use super::element::BufferType;
 use super::event::{self, PjrtEvent};
+use super::injected::transferred;
 use super::layout::MemoryLayout;
 use super::memory::Memory;
 use crate::ffi::raw::{self, Lent};
@@ -115,15 +116,21 @@ pub struct FromHostArgs {
 pub fn from_host(args: &mut FromHostArgs) -> Result<()> {
     let client = CLIENTS.get(args.client)?;
     let shape = args.layout.applied_to(args.element.with_dims(&args.dims)?)?;
-    args.buffer = Buffer::allocate(shape, destination(args.device, args.memory)?, |shape| {
+    let memory = destination(args.device, args.memory)?;
+    let arrive = |slot| transferred(Value::present(slot), &memory.device, &memory.device);
+    args.buffer = Buffer::allocate(shape, memory.clone(), |shape, allocation| {
+        client.platform.report_array(shape);
         if shape.array.byte_size() == 0 {
-            return Ok(Value::present(Arc::new(Array::zeroed(shape.array.clone())?.into())));
+            return unwritten(shape, allocation).map(arrive);
         }
         let footprint = Footprint::new(&shape.array, args.byte_strides.get("byte_strides")?)?;
         raw::check(args.data, 1, "data")?;
+        if allocation.discards(shape.array.byte_size()) {
+            return unwritten(shape, allocation).map(arrive);
+        }
         // SAFETY: the host promises every element that its strides lead to, and these lie in one allocation.
         let source = unsafe { raw::slice(args.data.wrapping_sub(footprint.below), footprint.length, "data") }?;
-        client.uploads.upload(&shape.array, source, &footprint).map(Value::present)
+        client.uploads.upload(&shape.array, source, &footprint).map(arrive)
     })?;
     args.done_with_data = event::issue_done()?;
     Ok(())
@@ -150,17 +157,22 @@ pub fn to_host(args: &mut ToHostArgs) -> Result<()> {
         (args.target_size, args.event) = (shape.byte_size(), std::ptr::null_mut());
         return Ok(());
     }
-    let (value, target, room) = (buffer.contents()?.value, Lent::new(args.target), args.target_size);
+    let value = transferred(buffer.contents()?.value, &buffer.memory.device, &buffer.memory.device);
+    let (target, room) = (Lent::new(args.target), args.target_size);
     let (completer, copied) = Completion::pending();
     args.event = event::issue(copied)?;
     value.ready.clone().on_ready(move |ready| {
         completer.complete(ready.and_then(|time| {
             let array = value.into_array()?;
-            let size = array.bytes().len();
+            let size = array.shape().byte_size();
             ensure!(size <= room, "{} takes {size} bytes, but dst_size is {room}", array.shape());
             if size > 0 {
                 // SAFETY: the host promises `room` bytes until the event is ready.
                 let target = unsafe { raw::slice_mut(target.get(), size, "dst") }?;
+                if array.is_blank() {
+                    clear(target);
+                    return Ok(time);
+                }
                 let (to, from) =
                     (Strided::ordered(array.dims(), &layout.minor_to_major), Strided::dense(array.shape()));
                 copy_strided(array.element().size(), array.dims(), target, &to, array.bytes(), &from);
@@ -169,6 +181,12 @@ pub fn to_host(args: &mut ToHostArgs) -> Result<()> {
         }));
     });
     Ok(())
+}
+
+/// Writes no page that is zero already, so that a fresh one still takes no memory.
+fn clear(bytes: &mut [u8]) {
+    const ZEROS: [u8; 4096] = [0; 4096];
+    bytes.chunks_mut(ZEROS.len()).filter(|page| **page != ZEROS[..page.len()]).for_each(|page| page.fill(0));
 }
 
 #[cfg(test)]

@@ -40,7 +40,7 @@ fn memory_is_counted_until_its_last_part_is_dropped() -> Result<()> {
 
 #[test]
 fn synchronous_copies_reach_parts_and_other_devices() -> Result<()> {
-    let (here, _) = first_device();
+    let here = platform_with("check", "off").executor(0)?;
     let there = here.platform().executor(1)?;
     let (source, target) = (here.allocate(12)?, there.allocate(12)?);
     here.synchronous_memcpy_from_host(&source, &[1, 2, 3])?;
@@ -135,7 +135,7 @@ fn a_panic_in_a_callback_fails_its_stream() -> Result<()> {
 fn feeds_carry_plain_values() -> Result<()> {
     let (executor, stream) = first_device();
     let executable = Executable::compile(executor.platform(), FEEDS, &CompileOptions::default())?;
-    let x = ShapedBuffer::allocate(&stream, executor.platform(), &parse_shape("s32[]")?)?;
+    let x = ShapedBuffer::from_literal(&stream, executor.platform(), &Literal::scalar(0), &parse_shape("s32[]")?)?;
     executable.execute_async(&stream, [x.lend()])?;
     executor.wait_for_infeed_ready(0)?;
     executor.enqueue_infeed(0, &[42])?;
@@ -162,11 +162,29 @@ fn dropping_the_last_value_cancels_work_that_would_wait_for_ever() -> Result<()>
     let (witness, dropped) = mpsc::channel::<()>();
     {
         let (executor, stream) = first_device();
-        let x = ShapedBuffer::allocate(&stream, executor.platform(), &parse_shape("s32[]")?)?;
+        let x = ShapedBuffer::from_literal(&stream, executor.platform(), &Literal::scalar(0), &parse_shape("s32[]")?)?;
         let executable = Executable::compile(executor.platform(), FEEDS, &CompileOptions::default())?;
         drop(executable.execute_async(&stream, [x.lend()])?.to_literal(&stream)?);
         stream.host_callback(move || witness.send(()).or(Ok(())))?;
     }
     assert_eq!(dropped.recv(), Err(mpsc::RecvError));
+    Ok(())
+}
+
+#[test]
+fn a_dry_platform_keeps_small_writes_and_no_large_ones() -> Result<()> {
+    let executor = Platform::new(&[("dry", "on")])?.executor(0)?;
+    let (source, target) = (executor.allocate(1 << 20)?, executor.allocate(2 << 20)?);
+    let mut values = vec![7; 1 << 18];
+    executor.synchronous_memcpy_from_host(&target.part((1 << 20)..(1 << 20) + 8)?, &[5, 6])?;
+    executor.synchronous_memcpy_from_host(&source, &values)?;
+    executor.synchronous_memcpy_from_host(&source.part(4..12)?, &[1, 2])?;
+    executor.synchronous_memcpy_to_host(&mut values, &source)?;
+    assert_eq!((&values[..4], values.iter().sum()), (&[0, 1, 2, 0][..], 3));
+
+    // A large write takes the place of what was there.
+    executor.synchronous_memcpy_from_host(&target.part((1 << 20) + 4..2 << 20)?, &vec![7; (1 << 18) - 1])?;
+    executor.synchronous_memcpy_to_host(&mut values, &target.part(1 << 20..2 << 20)?)?;
+    assert_eq!((values[0], values.iter().sum()), (5, 5));
     Ok(())
 }

@@ -21,9 +21,13 @@ pub const FEEDS: &str = "
     ROOT sum = s32[] add(x, y)
     sent = token[] outfeed(sum, taken), outfeed_shape=s32[]";
 
-/// Four devices with 1 MiB each.
+/// Four devices with 1 MiB each. It is checked strictly, so the API must order all the work that it queues.
 pub fn platform() -> Platform {
-    Platform::new(&[("topology", "v5e:2x2"), ("hbm", "1MiB")]).unwrap()
+    platform_with("check", "strict")
+}
+
+pub fn platform_with(key: &str, value: &str) -> Platform {
+    Platform::new(&[("topology", "v5e:2x2"), ("hbm", "1MiB"), (key, value)]).unwrap()
 }
 
 pub fn literal(text: &str) -> Literal {

@@ -2,6 +2,7 @@
 
 mod examples;
 mod executor;
+mod faults;
 mod harness;
 mod hosts;
 mod library;

@@ -10,5 +10,7 @@ if "TPU_LIBRARY_PATH" not in os.environ:
 for name in [name for name in os.environ if name.startswith("SIMTPU_") and name != "SIMTPU_LOG"]:
     del os.environ[name]
 # Full precision lets values be compared tightly with the CPU's. test_process.py checks the default numerics.
+# TensorFlow is a correct host, so no test may fail for the strict checker.
+os.environ.update(SIMTPU_CHECK="strict")
 os.environ.update(SIMTPU_NUMERICS="ieee", TPU_LOAD_LIBRARY="1", TPU_SKIP_MDS_QUERY="1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")

@@ -34,13 +34,18 @@ pub struct SettingFlags {
     /// Whether the compiler may move ops to the host to save copies [default: on]
     #[arg(long, value_name = "on|off")]
     decluster: Option<OsString>,
-    // The parser refuses these three by name, as it does their variables.
-    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "on")]
-    dry: Option<OsString>,
-    #[arg(long, hide = true)]
-    report: Option<OsString>,
-    #[arg(long, hide = true)]
+    /// Failures and noise to inject, such as allocation:3,transfer:every:100,launch:2,chip:1:at:5,noise:42
+    #[arg(long, value_name = "LIST")]
     faults: Option<OsString>,
+    /// Report an executor host's races, reads of memory never written, and leaks. strict also fails the work
+    #[arg(long, value_name = "on|strict|off", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
+    check: Option<OsString>,
+    /// Account for memory and time, but compute no large array: results are placeholders
+    #[arg(long, value_name = "on|off", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
+    dry: Option<OsString>,
+    /// Write a report of memory and time: a web page if FILE ends in .html, and otherwise JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<OsString>,
 }
 
 impl SettingFlags {
@@ -57,8 +62,13 @@ impl SettingFlags {
             ("SIMTPU_DRY", &self.dry),
             ("SIMTPU_REPORT", &self.report),
             ("SIMTPU_FAULTS", &self.faults),
+            ("SIMTPU_CHECK", &self.check),
         ];
         flags.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect()
+    }
+
+    pub fn names_report(&self) -> bool {
+        self.report.is_some()
     }
 
     /// The flags, checked, for a command that has the whole slice to itself even inside a cluster's job.

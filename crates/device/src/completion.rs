@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use simtpu_status::{Error, Result};
 
 use crate::SimTime;
+use crate::check::Past;
 use crate::scheduler::cancelled;
 use crate::timeline::{Position, block_unless_deadlocked};
 use crate::wakers::Wakers;
@@ -31,6 +32,8 @@ struct Shared {
     waiters: Mutex<Waiters>,
     /// The work's place in its stream, if it has one.
     position: Option<Position>,
+    /// Set before `result`, for the work of a stream that is checked.
+    past: OnceLock<Box<Past>>,
 }
 
 #[derive(Default)]
@@ -45,13 +48,19 @@ impl Completion {
     }
 
     pub(crate) fn pending_at(position: Option<Position>) -> (Completer, Self) {
-        let shared = Arc::new(Shared { result: OnceLock::new(), waiters: Mutex::default(), position });
+        let shared =
+            Arc::new(Shared { result: OnceLock::new(), waiters: Mutex::default(), position, past: OnceLock::new() });
         (Completer(shared.clone()), Self(shared))
     }
 
     /// Work that has already ended.
     pub fn ready(result: Result<SimTime>) -> Self {
-        Self(Arc::new(Shared { result: result.into(), waiters: Mutex::default(), position: None }))
+        Self(Arc::new(Shared {
+            result: result.into(),
+            waiters: Mutex::default(),
+            position: None,
+            past: OnceLock::new(),
+        }))
     }
 
     /// The latest time at which one of `completions` finishes, or the first failure, as soon as there is one.
@@ -71,7 +80,9 @@ impl Completion {
 
     /// Blocks until there is a result. In a callback that the work itself waits for, it fails instead.
     pub fn wait(&self) -> Result<SimTime> {
-        self.peek().unwrap_or_else(|| block_unless_deadlocked(self.position(), self.clone())?)
+        let result = self.peek().map_or_else(|| block_unless_deadlocked(self.position(), self.clone()), Ok)?;
+        self.show_to_host();
+        result
     }
 
     /// Calls `callback` exactly once: here if there is a result, and otherwise on the thread that brings it.
@@ -91,6 +102,15 @@ impl Completion {
 
     pub(crate) fn position(&self) -> Option<&Position> {
         self.0.position.as_ref()
+    }
+
+    pub(crate) fn past(&self) -> Option<&Past> {
+        self.0.past.get().map(Box::as_ref)
+    }
+
+    /// Tells the checker that the host is being given the result.
+    pub(crate) fn show_to_host(&self) {
+        self.past().into_iter().for_each(Past::show_to_host);
     }
 }
 
@@ -118,6 +138,10 @@ impl Completer {
     /// Wakes the waiters, and calls the callbacks on this thread: hold no lock.
     pub fn complete(self, result: Result<SimTime>) {
         self.0.finish(|| result);
+    }
+
+    pub(crate) fn set_past(&self, past: Past) {
+        self.0.past.get_or_init(|| Box::new(past));
     }
 }
 

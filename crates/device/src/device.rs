@@ -1,5 +1,6 @@
 //! One device of a slice.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use simtpu_status::{Result, error};
@@ -7,7 +8,14 @@ use simtpu_topology::{Location, Slice};
 
 use crate::feed::Feeds;
 use crate::stream::Activity;
-use crate::{Feed, Hbm, Scheduler, SimTime};
+use crate::{Actor, Checker, Faults, Feed, Hbm, Scheduler, SimTime};
+
+/// What a platform's devices share to test their host. By default there is nothing, at no cost.
+#[derive(Clone, Default)]
+pub struct Instruments {
+    pub faults: Faults,
+    pub checker: Option<Arc<Checker>>,
+}
 
 /// A core, or a megacore pair: its memory, its feeds and its streams. It holds no thread.
 pub struct Device {
@@ -18,20 +26,28 @@ pub struct Device {
     outfeeds: Feeds,
     activity: Arc<Activity>,
     scheduler: Scheduler,
+    instruments: Instruments,
 }
 
 impl Device {
     /// The device at `location` in `slice`, with `hbm_bytes` of memory: usually [`Slice::hbm_capacity`].
-    pub fn new(slice: &Slice, location: Location, hbm_bytes: u64, scheduler: &Scheduler) -> Arc<Self> {
+    pub fn new(
+        slice: &Slice,
+        location: Location,
+        hbm_bytes: u64,
+        scheduler: &Scheduler,
+        instruments: &Instruments,
+    ) -> Arc<Self> {
         let activity = Arc::<Activity>::default();
         Arc::new(Self {
             slice: slice.clone(),
             location,
-            hbm: Hbm::new(location, hbm_bytes),
+            hbm: Hbm::new(location, hbm_bytes, instruments.faults.clone()),
             infeeds: Feeds::new("infeed", location.id, activity.clone()),
             outfeeds: Feeds::new("outfeed", location.id, activity.clone()),
             activity,
             scheduler: scheduler.clone(),
+            instruments: instruments.clone(),
         })
     }
 
@@ -53,6 +69,19 @@ impl Device {
 
     pub fn scheduler(&self) -> &Scheduler {
         &self.scheduler
+    }
+
+    pub fn faults(&self) -> &Faults {
+        &self.instruments.faults
+    }
+
+    pub fn checker(&self) -> Option<&Arc<Checker>> {
+        self.instruments.checker.as_ref()
+    }
+
+    /// Names, for the checker, something that the host does to memory outside any stream.
+    pub fn host_actor(&self, what: impl Display) -> Actor {
+        self.checker().map_or_else(Actor::default, |checker| Actor::of_host(checker, what))
     }
 
     /// A queue from the host to programs.
@@ -77,17 +106,17 @@ impl Device {
 
     /// Blocks until the work of all streams has ended, and returns the failure of the oldest that has one.
     pub fn synchronize_all_activity(&self) -> Result<()> {
-        self.activity.synchronize()?.into_iter().try_for_each(|end| end.map(drop))
+        self.synchronize()?.into_iter().try_for_each(|end| end.map(drop))
     }
 
     /// Blocks until the work of all streams has ended, or until one of them fails.
     pub fn block_until_done_or_failed(&self) -> Result<()> {
-        self.activity.block_until_done_or_failed()
+        self.activity.block_until_done_or_failed().inspect(|()| self.note_synchronized())
     }
 
     /// Blocks until the work of all streams has ended. Failed streams stay failed, but the device stops reporting them.
     pub fn sync_and_forget_failed_streams(&self) -> Result<()> {
-        self.activity.synchronize()?;
+        self.synchronize()?;
         self.activity.forget_failed();
         Ok(())
     }
@@ -98,6 +127,14 @@ impl Device {
         self.activity.shut_down(&error);
         self.infeeds.close(&error);
         self.outfeeds.close(&error);
+    }
+
+    fn synchronize(&self) -> Result<Vec<Result<SimTime>>> {
+        self.activity.synchronize().inspect(|_| self.note_synchronized())
+    }
+
+    fn note_synchronized(&self) {
+        self.checker().into_iter().for_each(|checker| checker.synchronized(self.id()));
     }
 
     pub(crate) fn activity(&self) -> &Arc<Activity> {

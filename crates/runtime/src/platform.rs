@@ -1,12 +1,14 @@
 //! A slice of simulated devices, and the threads that do their work.
 
 use std::hash::BuildHasher;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use simtpu_device::{Device, Scheduler};
+use simtpu_array::{BufferShape, MOST_DRY_BYTES};
+use simtpu_device::{Checker, Device, Faults, Instruments, Scheduler};
+use simtpu_estimate::{Clock, Reading};
 use simtpu_ir::DeviceAssignment;
 use simtpu_loops::Threads;
 use simtpu_network::{KeyValueStore, Network};
@@ -17,12 +19,11 @@ use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 use crate::dump::Dump;
 use crate::execute::{self, Core};
 use crate::launch::{cores_of, host_results, plan_arguments};
+use crate::record::{self, Detail, Ended, Recorder, Recorders};
 use crate::remote::{Downlink, Peers};
+use crate::report::Reporter;
 use crate::runs::{Membership, Runs};
 use crate::{CoreLaunch, Executable, Launch, Outcome, Part, Settings, Target};
-
-/// What it takes to start any program. A presumed figure.
-const LAUNCH_SECONDS: f64 = 1e-6;
 
 /// One slice with its own settings. A process may hold several.
 pub struct Platform {
@@ -33,6 +34,8 @@ pub struct Platform {
     runs: Arc<Runs>,
     peers: Option<Arc<Peers>>,
     dump: Option<Dump>,
+    recorders: Recorders,
+    reporter: Option<Arc<Reporter>>,
     /// How often each device has run each program that draws random numbers.
     random_runs: Mutex<FxHashMap<(usize, String), u64>>,
 }
@@ -49,13 +52,31 @@ impl Platform {
         let runs = Arc::default();
         let peers = (settings.job.host_count > 1).then(|| meet_peers(&settings, store, &runs)).transpose()?;
         let scheduler = Scheduler::new(settings.threads);
-        let device = |&location| Device::new(&settings.slice, location, settings.hbm_capacity(), &scheduler);
+        let instruments = Instruments {
+            faults: Faults::new(&settings.faults, &settings.slice),
+            checker: Checker::new(settings.check),
+        };
+        let device =
+            |&location| Device::new(&settings.slice, location, settings.hbm_capacity(), &scheduler, &instruments);
+        let devices: Vec<_> = settings.slice.devices_of(settings.job.host_index).iter().map(device).collect();
+        if settings.dry {
+            devices.iter().for_each(|device| device.hbm().make_dry());
+            tracing::warn!(
+                "dry run (SIMTPU_DRY): arrays over {} KiB are not computed. They and all values that depend on them, \
+                 such as a loss, are placeholders. Only memory and time are meaningful",
+                MOST_DRY_BYTES >> 10
+            );
+        }
+        let recorders = Recorders::new();
+        let report = |path: &PathBuf| Reporter::open(path, &settings, &devices, recorders.add(Detail::Totals));
         Ok(Arc::new(Self {
-            devices: settings.slice.devices_of(settings.job.host_index).iter().map(device).collect(),
+            reporter: settings.report.as_ref().map(report).transpose()?,
+            devices,
             threads: Threads::new(settings.threads),
             runs,
             peers,
-            dump: settings.dump.clone().map(|folder| Dump::new(folder, settings.slice.clone())).transpose()?,
+            dump: settings.dump.clone().map(|folder| Dump::new(folder, &settings)).transpose()?,
+            recorders,
             random_runs: Mutex::default(),
             scheduler,
             settings,
@@ -83,6 +104,24 @@ impl Platform {
         &self.scheduler
     }
 
+    /// A recorder of this platform's runs alone.
+    pub fn start_recorder(&self, detail: Detail) -> Recorder {
+        self.recorders.add(detail)
+    }
+
+    /// For the report, the HBM that arrays take on the fullest of these devices. Zero if there is no report.
+    ///
+    /// By the time that a launch runs, its host may be far ahead. So it is the host's call that asks.
+    pub fn array_bytes<'a>(&self, devices: impl IntoIterator<Item = &'a Arc<Device>>) -> u64 {
+        let in_use = |device: &Arc<Device>| device.hbm().stats().bytes_in_use;
+        self.reporter.as_ref().and_then(|_| devices.into_iter().map(in_use).max()).unwrap_or(0)
+    }
+
+    /// Tells the report of an array that the host has put on a device.
+    pub fn report_array(&self, shape: &BufferShape) {
+        self.reporter.iter().for_each(|reporter| reporter.note_array(shape));
+    }
+
     /// Runs a program on the cores of a launch.
     pub async fn run(&self, executable: &Executable, launch: Launch) -> Result<Outcome> {
         let devices = launch.cores.iter().map(|core| core.device.id());
@@ -91,7 +130,7 @@ impl Platform {
             .dump
             .as_ref()
             .map(|dump| (dump, launch.cores.iter().map(|core| core.arguments.clone()).collect::<Vec<_>>()));
-        let outcome = self.run_joined(executable, launch.cores, &membership).await;
+        let outcome = self.run_joined(executable, launch.cores, launch.array_bytes, &membership).await;
         if let Some((dump, arguments)) = recording {
             for (position, (&core, arguments)) in membership.cores.iter().zip(arguments).enumerate() {
                 dump.save(
@@ -101,6 +140,9 @@ impl Platform {
                     outcome.as_ref().ok().map(|outcome| &outcome.results[position][..]),
                 );
             }
+        }
+        if let (Some(reporter), Err(error)) = (&self.reporter, &outcome) {
+            reporter.note_error(error);
         }
         membership.finish(outcome.as_ref().err().cloned());
         outcome
@@ -128,6 +170,7 @@ impl Platform {
         self.devices.iter().for_each(|device| device.shut_down());
         self.scheduler.shut_down();
         self.threads.shut_down();
+        self.reporter.iter().for_each(|reporter| reporter.finish());
     }
 
     fn join(
@@ -153,20 +196,41 @@ impl Platform {
         &self,
         executable: &Executable,
         launches: Vec<CoreLaunch>,
+        array_bytes: u64,
         member: &Membership,
     ) -> Result<Outcome> {
         executable.target().check_runs_on(&self.target())?;
         let parameters: Vec<_> = executable.module().parameter_leaves().collect();
+        let recorders = [&self.recorders, &record::OF_PROCESS];
+        let recorded = recorders.iter().any(|recorders| recorders.has_any()).then(|| {
+            let devices = || launches.iter().map(|launch| &launch.device);
+            (
+                devices().map(|device| device.id()).collect(),
+                devices().map(|device| device.now()).max().unwrap_or_default(),
+            )
+        });
         let (mut cores, mut arguments) = (Vec::new(), Vec::new());
         for (launch, &index) in launches.into_iter().zip(&member.cores) {
             arguments.push(plan_arguments(&parameters, launch.arguments)?);
             let seed = self.random_seed(executable, &launch.device, index);
             cores.push(Core::new(index, launch.device, launch.host, seed));
         }
-        let (results, seconds) = execute::run(&executable.plan, &cores, arguments, member, &self.threads).await?;
+        let (slice, assignment) = (self.slice(), &member.run.assignment);
+        let timing = &executable.timing(slice, assignment);
+        let plan = if self.settings.dry { executable.dry_plan()? } else { &executable.plan };
+        let clock = Clock::new(timing, recorded.is_some());
+        let (results, Reading { elapsed, path }) =
+            execute::run(plan, &cores, arguments, member, &self.threads, clock).await?;
         let shapes: Vec<_> = executable.result().leaves().collect();
         let results = results.into_iter().map(|arrays| host_results(&shapes, arrays)).collect::<Result<_>>()?;
-        Ok(Outcome { results, elapsed: Duration::try_from_secs_f64(LAUNCH_SECONDS + seconds).unwrap_or(Duration::MAX) })
+        if let Some(((devices, start), path)) = recorded.zip(path) {
+            let run = Ended { executable, timing, slice, assignment, devices, start, elapsed, path };
+            recorders.iter().for_each(|recorders| recorders.record(&run));
+            self.reporter
+                .iter()
+                .for_each(|reporter| reporter.note_run(executable, start..start + elapsed, array_bytes));
+        }
+        Ok(Outcome { results, elapsed })
     }
 
     /// Fresh for each run and replica, equal among the partitions of a replica, and the same in every process.
@@ -194,6 +258,7 @@ fn meet_peers(settings: &Settings, store: Option<&dyn KeyValueStore>, runs: &Arc
         )
     })?;
     let downlink = Arc::new(Downlink::new(runs.clone(), slice.clone()));
-    let network = Network::connect(job, &format!("{slice}, {numerics:?} numerics"), store, downlink)?;
+    let manner = if settings.dry { ", dry" } else { "" };
+    let network = Network::connect(job, &format!("{slice}, {numerics:?} numerics{manner}"), store, downlink)?;
     Ok(Peers::new(network, job.host_index))
 }

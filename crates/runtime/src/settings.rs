@@ -6,8 +6,9 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use simtpu_array::Numerics;
+use simtpu_device::{CheckMode, FaultPlan};
 use simtpu_network::Job;
-use simtpu_status::{Context, Result, ensure, invalid, unsupported};
+use simtpu_status::{Context, Result, ensure, invalid};
 use simtpu_topology::Slice;
 
 use crate::LogLevel;
@@ -28,10 +29,18 @@ pub struct Settings {
     pub threads: usize,
     /// `SIMTPU_DUMP`: a folder for programs and snapshots.
     pub dump: Option<PathBuf>,
+    /// `SIMTPU_DRY`: whether large arrays are placeholders, which are neither computed nor stored.
+    pub dry: bool,
+    /// `SIMTPU_REPORT`: a file for the report.
+    pub report: Option<PathBuf>,
     /// `SIMTPU_LOG`.
     pub log: LogLevel,
     /// `SIMTPU_DECLUSTER`: whether the compiler may move ops from the device to the host, to save copies.
     pub decluster: bool,
+    /// `SIMTPU_FAULTS`.
+    pub faults: FaultPlan,
+    /// `SIMTPU_CHECK`.
+    pub check: CheckMode,
     /// `SIMTPU_HOSTS`, `SIMTPU_HOST_INDEX`, `SIMTPU_LISTEN` and `SIMTPU_SECRET`. `slice` is split over these hosts.
     pub job: Job,
 }
@@ -44,8 +53,12 @@ impl Default for Settings {
             hbm: None,
             threads: std::thread::available_parallelism().map_or(1, NonZero::get),
             dump: None,
+            dry: false,
+            report: None,
             log: LogLevel::default(),
             decluster: true,
+            faults: FaultPlan::default(),
+            check: CheckMode::default(),
             job: Job { host_count: 1, host_index: 0, listen: Ipv4Addr::LOCALHOST.into(), secret: None },
         }
     }
@@ -54,13 +67,13 @@ impl Default for Settings {
 type Apply = fn(&mut Settings, &OsStr) -> Result<()>;
 
 /// Each setting's name after the prefix, and how its value is read.
-const SETTINGS: [(&str, Apply); 14] = [
+const SETTINGS: [(&str, Apply); 15] = [
     ("TOPOLOGY", |settings, value| tidy(value).parse().map(|slice| settings.slice = slice)),
     ("NUMERICS", |settings, value| numerics(&tidy(value)).map(|numerics| settings.numerics = numerics)),
     ("HBM", |settings, value| hbm_bytes(&tidy(value)).map(|bytes| settings.hbm = Some(bytes))),
     ("THREADS", |settings, value| threads(&tidy(value)).map(|threads| settings.threads = threads)),
     ("DUMP", |settings, value| {
-        settings.dump = Some(value.to_str().map_or(value, |text| text.trim().as_ref()).into());
+        settings.dump = Some(path(value));
         Ok(())
     }),
     ("LOG", |settings, value| tidy(value).parse().map(|level| settings.log = level)),
@@ -72,9 +85,13 @@ const SETTINGS: [(&str, Apply); 14] = [
         settings.job.secret = Some(value.to_string_lossy().trim().into());
         Ok(())
     }),
-    ("DRY", |_, value| if switch(&tidy(value))? { refuse("dry runs") } else { Ok(()) }),
-    ("REPORT", |_, _| refuse("reports")),
-    ("FAULTS", |_, _| refuse("injected faults")),
+    ("DRY", |settings, value| switch(&tidy(value)).map(|on| settings.dry = on)),
+    ("REPORT", |settings, value| {
+        settings.report = Some(path(value));
+        Ok(())
+    }),
+    ("FAULTS", |settings, value| tidy(value).parse().map(|plan| settings.faults = plan)),
+    ("CHECK", |settings, value| check_mode(&tidy(value)).map(|mode| settings.check = mode)),
 ];
 
 impl Settings {
@@ -127,6 +144,7 @@ impl Settings {
                 apply(&mut settings, &value).context(|| format!("{PREFIX}{name}"))?;
             }
         }
+        settings.faults.check_fits(&settings.slice).context(|| format!("{PREFIX}FAULTS"))?;
         let Job { host_count, host_index, .. } = settings.job;
         ensure!(host_index < host_count, "{PREFIX}HOST_INDEX: {host_index} is not below {PREFIX}HOSTS, {host_count}");
         if host_count > 1 {
@@ -164,6 +182,10 @@ fn tidy(value: &OsStr) -> String {
     value.to_string_lossy().trim().to_ascii_lowercase()
 }
 
+fn path(value: &OsStr) -> PathBuf {
+    value.to_str().map_or(value, |text| text.trim().as_ref()).into()
+}
+
 fn numerics(text: &str) -> Result<Numerics> {
     match text {
         "tpu" => Ok(Numerics::Tpu),
@@ -179,6 +201,16 @@ fn switch(text: &str) -> Result<bool> {
         "on" | "1" | "true" | "yes" => Ok(true),
         "off" | "0" | "false" | "no" => Ok(false),
         _ => Err(invalid!("{text:?} is neither on nor off")),
+    }
+}
+
+fn check_mode(text: &str) -> Result<CheckMode> {
+    match switch(text) {
+        Ok(is_on) => Ok(if is_on { CheckMode::On } else { CheckMode::Off }),
+        Err(_) if text == "strict" => Ok(CheckMode::Strict),
+        Err(_) => {
+            Err(invalid!("{text:?} is no way to check. Use off, on to log mistakes, or strict to fail on them too"))
+        }
     }
 }
 
@@ -218,10 +250,6 @@ fn hbm_bytes(text: &str) -> Result<u64> {
     })
 }
 
-fn refuse(feature: &str) -> Result<()> {
-    Err(unsupported!("{feature} are not supported. Leave this setting out"))
-}
-
 #[cfg(test)]
 mod tests {
     use simtpu_status::Code;
@@ -238,7 +266,10 @@ mod tests {
             ("dump", " /tmp/My Dump "),
             ("log", "Trace"),
             ("decluster", "OFF"),
-            ("dry", "0"),
+            ("faults", " Launch : 2"),
+            ("check", "Strict"),
+            ("dry", "Yes"),
+            ("report", "Run.html "),
         ];
         let expected = Settings {
             slice: Slice::parse("v4:2x2x4").unwrap(),
@@ -246,8 +277,12 @@ mod tests {
             hbm: Some(3 << 29),
             threads: 3,
             dump: Some("/tmp/My Dump".into()),
+            dry: true,
+            report: Some("Run.html".into()),
             log: LogLevel::Trace,
             decluster: false,
+            faults: "launch:2".parse().unwrap(),
+            check: CheckMode::Strict,
             job: Settings::default().job,
         };
         assert_eq!(Settings::from_options(options).unwrap(), expected);
@@ -298,9 +333,10 @@ mod tests {
             ("hosts", "3", Code::InvalidArgument, "cannot be split over 3 hosts"),
             ("host_index", "1", Code::InvalidArgument, "not below SIMTPU_HOSTS"),
             ("listen", "0.0.0.0", Code::InvalidArgument, "that others can reach"),
-            ("dry", "on", Code::Unimplemented, "SIMTPU_DRY: dry runs are not supported"),
-            ("report", "run.json", Code::Unimplemented, "SIMTPU_REPORT"),
-            ("faults", "oom", Code::Unimplemented, "SIMTPU_FAULTS"),
+            ("dry", "damp", Code::InvalidArgument, "SIMTPU_DRY: \"damp\" is neither"),
+            ("faults", "oom", Code::InvalidArgument, "SIMTPU_FAULTS: \"oom\" is no fault. Use allocation:N"),
+            ("faults", "chip:8", Code::InvalidArgument, "has no TPU 8"),
+            ("check", "races", Code::InvalidArgument, "or strict"),
         ] {
             let error = Settings::from_options([(key, value)]).unwrap_err();
             assert!(error.code() == code && error.message().contains(advice), "{key}: {error}");

@@ -10,6 +10,7 @@ use simtpu_status::{Result, invalid};
 use super::info::transfer_shape;
 use crate::executor::abi::{TF_Status, XLA_Literal, XLA_Shape};
 use crate::executor::status;
+use crate::executor::stream::{HostContext, SimTpu_ReleaseCallback};
 use crate::ffi::{HandleMap, or_log, raw::Lent};
 
 /// The host's side of a program's sends and receives.
@@ -20,14 +21,10 @@ pub struct SE_OutsideCompilationParams;
 pub type SimTpu_ChannelCallback =
     Option<unsafe extern "C" fn(ctx: *mut c_void, channel: i64, literal: *const XLA_Literal) -> *mut TF_Status>;
 
-/// Tells the host that the library is done with a context.
-pub type SimTpu_ReleaseCallback = Option<unsafe extern "C" fn(ctx: *mut c_void)>;
-
 pub struct Channels {
     send: SimTpu_ChannelCallback,
     recv: SimTpu_ChannelCallback,
-    release: SimTpu_ReleaseCallback,
-    ctx: Lent<c_void>,
+    context: HostContext,
 }
 
 pub static CHANNELS: HandleMap<SE_OutsideCompilationParams, Channels> = HandleMap::new("set of host channels");
@@ -47,7 +44,7 @@ impl Channels {
             XLA_Literal { buffers: buffers.as_mut_ptr(), sizes: sizes.as_mut_ptr(), count: sizes.len(), shape };
         // SAFETY: the host gave this function for this context, and the shape was made just above.
         let answer = unsafe {
-            let answer = callback(self.ctx.get(), transfer.channel, &literal);
+            let answer = callback(self.context.ctx.get(), transfer.channel, &literal);
             literal.shape.destroy();
             answer
         };
@@ -67,15 +64,6 @@ impl HostChannels for Channels {
     }
 }
 
-impl Drop for Channels {
-    fn drop(&mut self) {
-        if let Some(release) = self.release {
-            // SAFETY: the host gave this function for this context, which nothing uses any more.
-            unsafe { release(self.ctx.get()) }
-        }
-    }
-}
-
 /// Channels for `outside_compilation_params`. Any callback may be null. `release` is called once they have been freed
 /// and no queued run needs them.
 #[unsafe(no_mangle)]
@@ -85,7 +73,9 @@ pub unsafe extern "C" fn SimTpu_NewHostChannels(
     release: SimTpu_ReleaseCallback,
     ctx: *mut c_void,
 ) -> *mut SE_OutsideCompilationParams {
-    or_log(null_mut(), || CHANNELS.insert(Channels { send, recv, release, ctx: Lent::new(ctx) }))
+    or_log(null_mut(), || {
+        CHANNELS.insert(Channels { send, recv, context: HostContext { ctx: Lent::new(ctx), release } })
+    })
 }
 
 /// Frees channels. Queued runs still use them.

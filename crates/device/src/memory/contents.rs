@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use simtpu_array::{Array, ArrayShape, ElementType};
+use simtpu_array::{Array, ArrayShape, ElementType, check_host_memory};
 use simtpu_status::Result;
 
 const PAGE: usize = 4096;
@@ -102,6 +102,7 @@ impl Contents {
         let in_head = self.edit_head(offset..offset + bytes.len())?;
         let (first, rest) = bytes.split_at(in_head.len());
         in_head.copy_from_slice(first);
+        check_host_memory(rest.len())?;
         self.write_pages(offset + first.len(), rest);
         Ok(())
     }

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use simtpu_status::{Error, Result};
 
 use super::queue::Queue;
+use crate::check::Lane;
 use crate::timeline::block_unless_deadlocked;
 use crate::wakers::Wakers;
 use crate::{Completion, SimTime};
@@ -29,8 +30,8 @@ struct State {
 }
 
 impl Activity {
-    pub(super) fn new_queue(self: &Arc<Self>) -> Arc<Queue> {
-        let queue = Arc::new(Queue::new(self.clone()));
+    pub(super) fn new_queue(self: &Arc<Self>, lane: Option<Arc<Lane>>) -> Arc<Queue> {
+        let queue = Arc::new(Queue::new(self.clone(), lane));
         let mut state = self.state.lock();
         if state.queues.len() == state.queues.capacity() {
             state.queues.retain(|queue| queue.strong_count() > 0);

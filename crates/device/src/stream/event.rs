@@ -35,12 +35,10 @@ impl Event {
     }
 
     pub fn poll(&self) -> EventStatus {
-        match self.completion().map(|completion| completion.peek()) {
-            None => EventStatus::NeverRecorded,
-            Some(None) => EventStatus::Pending,
-            Some(Some(Ok(time))) => EventStatus::Complete(time),
-            Some(Some(Err(error))) => EventStatus::Failed(error),
-        }
+        let Some(completion) = self.completion() else { return EventStatus::NeverRecorded };
+        let Some(result) = completion.peek() else { return EventStatus::Pending };
+        completion.show_to_host();
+        result.map_or_else(EventStatus::Failed, EventStatus::Complete)
     }
 
     /// Blocks until the event's point is reached. An event that was never recorded holds up nothing.

@@ -4,16 +4,18 @@ mod activity;
 mod event;
 mod queue;
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use simtpu_status::{Error, Result};
+use simtpu_topology::Location;
 
 pub(crate) use activity::Activity;
 pub use event::{Event, EventStatus, Timer};
 use queue::{Queue, Work};
 
-use crate::{Completion, Device, Region, copy_time};
+use crate::{Actor, Completion, Device, Region, copy_time};
 
 /// A queue of work on a device, with a clock of its own that the work advances.
 ///
@@ -26,7 +28,8 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(device: &Arc<Device>) -> Self {
-        Self { device: device.clone(), queue: device.activity().new_queue() }
+        let lane = device.checker().map(|checker| checker.new_lane(device.id()));
+        Self { device: device.clone(), queue: device.activity().new_queue(lane) }
     }
 
     pub fn device(&self) -> &Arc<Device> {
@@ -38,6 +41,23 @@ impl Stream {
     /// What the work holds is dropped before anyone learns that it has ended.
     pub fn enqueue(&self, work: impl Future<Output = Result<Duration>> + Send + 'static) -> Completion {
         self.push(Work::Run(Box::pin(work)))
+    }
+
+    /// Names, for the checker, the work that is queued next.
+    pub fn actor(&self, what: impl Display) -> Actor {
+        self.queue.lane.as_ref().map_or_else(Actor::default, |lane| Actor::of_stream(lane, what))
+    }
+
+    /// Queues a transfer that touches this device and `others`, unless an injected fault takes its place.
+    pub fn transfer<'a>(
+        &'a self,
+        what: &str,
+        others: impl IntoIterator<Item = &'a Location>,
+        work: impl FnOnce(&Actor) -> Result<Duration> + Send + 'static,
+    ) -> Completion {
+        let fate = self.device.faults().transfer(others.into_iter().chain([self.device.location()]));
+        let actor = self.actor(what);
+        self.enqueue(async move { fate.and_then(|()| work(&actor)) })
     }
 
     /// Queues a call that may block, and whose error fails the stream.
@@ -67,20 +87,29 @@ impl Stream {
     /// Queues a copy to the start of `to`. The bytes are read when its turn comes.
     pub fn copy_from_host(&self, to: Region, bytes: impl AsRef<[u8]> + Send + 'static) -> Completion {
         let time = copy_time(self.device.slice(), None, to.allocation().location(), to.size());
-        self.enqueue(async move { to.write(bytes.as_ref()).map(|()| time) })
+        self.transfer("a copy from the host", [], move |actor| {
+            actor.writes(&to, bytes.as_ref().len() as u64)?;
+            to.write(bytes.as_ref()).map(|()| time)
+        })
     }
 
     /// Queues a copy from the start of `from`, which fills `bytes`.
     pub fn copy_to_host(&self, mut bytes: impl AsMut<[u8]> + Send + 'static, from: Region) -> Completion {
         let time = copy_time(self.device.slice(), from.allocation().location(), None, from.size());
-        self.enqueue(async move { from.read(bytes.as_mut()).map(|()| time) })
+        self.transfer("a copy to the host", [], move |actor| {
+            actor.reads(&from, bytes.as_mut().len() as u64)?;
+            from.read(bytes.as_mut()).map(|()| time)
+        })
     }
 
     /// Queues a copy within a device or between two.
     pub fn copy(&self, to: Region, from: Region) -> Completion {
-        let time =
-            copy_time(self.device.slice(), from.allocation().location(), to.allocation().location(), from.size());
-        self.enqueue(async move { to.copy_from(&from).map(|()| time) })
+        let [source, target] = [&from, &to].map(|region| region.allocation().location().copied());
+        let time = copy_time(self.device.slice(), source.as_ref(), target.as_ref(), from.size());
+        self.transfer("a copy in device memory", source.iter().chain(&target), move |actor| {
+            actor.copies(&to, &from)?;
+            to.copy_from(&from).map(|()| time)
+        })
     }
 
     /// The end of all the work queued so far.
@@ -104,6 +133,12 @@ impl Stream {
     }
 
     fn push(&self, work: Work) -> Completion {
-        self.queue.push(self.device.scheduler(), work)
+        let scheduler = self.device.scheduler();
+        if !matches!(work, Work::Wait(_))
+            && let Some(pause) = self.device.faults().pause(scheduler)
+        {
+            self.wait_for(pause);
+        }
+        self.queue.push(scheduler, work)
     }
 }

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use simtpu_status::{Error, Result};
 
 use super::Activity;
+use crate::check::{Clock, Lane};
 use crate::scheduler::{call_host, cancelled, without_panic};
 use crate::timeline::{Holding, Position, Timeline};
 use crate::{Completer, Completion, Scheduler, SimTime};
@@ -24,11 +25,14 @@ pub(super) enum Work {
 pub(super) struct Queue {
     activity: Arc<Activity>,
     timeline: Arc<Timeline>,
+    /// `None` unless the stream is checked.
+    pub(super) lane: Option<Arc<Lane>>,
     state: Mutex<State>,
 }
 
 struct State {
-    waiting: VecDeque<(Work, Completer)>,
+    /// If the stream is checked, each with what the host knew when it queued it.
+    waiting: VecDeque<(Work, Completer, Option<Clock>)>,
     queued_ever: u64,
     /// The end of the newest work.
     tail: Completion,
@@ -41,7 +45,7 @@ struct State {
 }
 
 impl Queue {
-    pub(super) fn new(activity: Arc<Activity>) -> Self {
+    pub(super) fn new(activity: Arc<Activity>, lane: Option<Arc<Lane>>) -> Self {
         let state = State {
             waiting: VecDeque::new(),
             queued_ever: 0,
@@ -51,10 +55,11 @@ impl Queue {
             has_task: false,
             task: None,
         };
-        Self { activity, timeline: Arc::default(), state: Mutex::new(state) }
+        Self { activity, timeline: Arc::default(), lane, state: Mutex::new(state) }
     }
 
     pub(super) fn push(self: &Arc<Self>, scheduler: &Scheduler, work: Work) -> Completion {
+        let host_clock = self.lane.as_deref().map(Lane::host_clock);
         let mut state = self.state.lock();
         let index = state.queued_ever;
         state.queued_ever += 1;
@@ -65,7 +70,7 @@ impl Queue {
         }
         let (completer, completion) = Completion::pending_at(Some(Position { timeline: self.timeline.clone(), index }));
         state.tail = completion.clone();
-        state.waiting.push_back((work, completer));
+        state.waiting.push_back((work, completer, host_clock));
         if !std::mem::replace(&mut state.has_task, true) {
             let drain = Drain { queue: self.clone(), now: state.now, current: None, is_done: false };
             drop(state);
@@ -145,7 +150,9 @@ impl Drain {
 
     fn next(&mut self) -> Option<Work> {
         let mut state = self.queue.state.lock();
-        if let Some((work, completer)) = state.waiting.pop_front() {
+        if let Some((work, completer, host_clock)) = state.waiting.pop_front() {
+            drop(state);
+            self.lane().zip(host_clock).into_iter().for_each(|(lane, clock)| lane.follow(&clock));
             self.current = Some(completer);
             return Some(work);
         }
@@ -160,19 +167,37 @@ impl Drain {
     async fn perform(&self, work: Work) -> Result<SimTime> {
         match work {
             Work::Run(run) => Ok(self.now + self.queue.until_failure(without_panic(run)).await?),
-            Work::Wait(completion) => Ok(self.now.max(self.queue.until_failure(completion).await?)),
-            Work::Call(call) => call_host(|| call(self.queue.status())).map(|()| self.now),
+            Work::Wait(mut completion) => {
+                let time = self.queue.until_failure(&mut completion).await?;
+                self.lane().zip(completion.past()).into_iter().for_each(|(lane, past)| lane.follow_past(past));
+                Ok(self.now.max(time))
+            }
+            Work::Call(call) => {
+                self.lane().into_iter().for_each(Lane::meet_host);
+                let result = call_host(|| call(self.queue.status()));
+                self.lane().into_iter().for_each(Lane::leave_host);
+                result.map(|()| self.now)
+            }
         }
     }
 
+    fn lane(&self) -> Option<&Lane> {
+        self.queue.lane.as_deref()
+    }
+
     fn finish(&mut self, result: Result<SimTime>) {
-        let result = self.queue.status().and(result).map_err(|error| self.queue.fail(error));
+        let result = self.queue.status().and(result).map_err(|error| {
+            // A host may learn of a failure in many ways, and then knows that the stream will touch nothing more.
+            self.lane().into_iter().for_each(Lane::meet_host);
+            self.queue.fail(error)
+        });
         if let Ok(time) = result {
             self.now = time;
             self.queue.activity.advance_to(time);
         }
         self.queue.timeline.finish_one();
         if let Some(completer) = self.current.take() {
+            self.lane().into_iter().for_each(|lane| completer.set_past(lane.finish()));
             completer.complete(result);
         }
     }

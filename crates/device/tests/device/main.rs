@@ -10,13 +10,14 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use proptest::test_runner::{Config, RngSeed};
-use simtpu_device::{Completer, Completion, Device, Scheduler, Stream};
+use simtpu_device::{Completer, Completion, Device, Instruments, Scheduler, Stream};
 use simtpu_status::Result;
 use simtpu_topology::Slice;
 
 fn open(name: &str) -> Vec<Arc<Device>> {
-    let (slice, scheduler) = (Slice::parse(name).unwrap(), Scheduler::new(4));
-    slice.devices().iter().map(|&location| Device::new(&slice, location, slice.hbm_capacity(), &scheduler)).collect()
+    let (slice, scheduler, instruments) = (Slice::parse(name).unwrap(), Scheduler::new(4), Instruments::default());
+    let device = |&location| Device::new(&slice, location, slice.hbm_capacity(), &scheduler, &instruments);
+    slice.devices().iter().map(device).collect()
 }
 
 fn one_device() -> Arc<Device> {

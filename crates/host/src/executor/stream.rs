@@ -35,9 +35,14 @@ struct Callback {
 }
 
 unsafe extern "C" fn run_callback(context: *mut c_void) -> *mut TF_Status {
-    // SAFETY: `Stream::finally` leaked this box, and the library calls once.
+    // SAFETY: `Stream::host_callback` leaked this box, and the library calls once.
     let Callback { library, call } = *unsafe { Box::from_raw(context.cast()) };
     library.answer(guard("a host callback", call))
+}
+
+unsafe extern "C" fn run_release<F: FnOnce()>(context: *mut c_void) {
+    // SAFETY: `Stream::finally` leaked this box, and the library calls once.
+    unsafe { Box::from_raw(context.cast::<F>())() }
 }
 
 impl TpuExecutor {
@@ -81,7 +86,12 @@ impl Stream {
     /// If the stream has failed by its turn, it is dropped without being called.
     pub fn host_callback(&self, callback: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
         let (library, stream) = (self.library(), self.handle.clone());
-        self.finally(move || if call!(library, TpuStream_StatusFn(&*stream)) { callback() } else { Ok(()) })
+        let call = Box::new(move || if call!(library, TpuStream_StatusFn(&*stream)) { callback() } else { Ok(()) });
+        let context = Box::into_raw(Box::new(Callback { library, call }));
+        let (queue, executor) = (entry!(library, TpuExecutor_HostCallbackFn), self.executor.handle().raw());
+        // SAFETY: `run_callback` takes this context, on any thread.
+        let is_queued = unsafe { queue(executor, self.handle.raw(), Some(run_callback), context.cast()) };
+        is_queued.then_some(()).ok_or_else(|| internal!("the library did not queue the callback"))
     }
 
     /// Queues a copy of `values` to the start of `target`.
@@ -111,7 +121,6 @@ impl Stream {
         self.finally(move || {
             *delivery.lock() = Some(Ok(values));
             drop(source);
-            Ok(())
         })?;
         Ok(Pending::new(slot, self.mark()?))
     }
@@ -126,20 +135,16 @@ impl Stream {
 
     /// Drops `value` once the work queued so far has ended, however it ends, and never before.
     pub(crate) fn keep(&self, value: impl Send + 'static) -> Result<()> {
-        self.finally(move || {
-            drop(value);
-            Ok(())
-        })
+        self.finally(move || drop(value))
     }
 
-    /// Queues a call that is made even if the stream fails. A call that cannot be queued is leaked, since earlier work
-    /// may still use what it owns.
-    fn finally(&self, call: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
-        let context = Box::into_raw(Box::new(Callback { library: self.library(), call: Box::new(call) }));
-        let (queue, executor) = (entry!(self.library(), TpuExecutor_HostCallbackFn), self.executor.handle().raw());
-        // SAFETY: `run_callback` takes this context, on any thread.
-        let is_queued = unsafe { queue(executor, self.handle.raw(), Some(run_callback), context.cast()) };
-        is_queued.then_some(()).ok_or_else(|| internal!("the library did not queue the callback"))
+    /// Queues a call that is made even if the stream fails, and that neither blocks nor panics. One that cannot be
+    /// queued is leaked, since earlier work may still use what it owns.
+    fn finally<F: FnOnce() + Send + 'static>(&self, call: F) -> Result<()> {
+        let (queue, context) = (entry!(self.library(), SimTpu_EnqueueReleaseFn), Box::into_raw(Box::new(call)));
+        // SAFETY: `run_release` takes this context, on any thread.
+        let is_queued = unsafe { queue(self.handle.raw(), Some(run_release::<F>), context.cast()) };
+        is_queued.then_some(()).ok_or_else(|| internal!("the library did not queue the release"))
     }
 
     pub(crate) fn handle(&self) -> &Handle<SE_Stream> {

@@ -1885,4 +1885,11 @@ pub struct SimTpu_ExecutorApiFn {
             status: *mut TF_Status,
         ),
     >,
+    pub SimTpu_EnqueueReleaseFn: ::std::option::Option<
+        unsafe extern "C" fn(
+            stream: *mut SE_Stream,
+            release: SimTpu_ReleaseCallback,
+            ctx: *mut std::ffi::c_void,
+        ) -> bool,
+    >,
 }
