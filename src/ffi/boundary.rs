@@ -3,14 +3,22 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use simtpu_runtime::LogLevel;
-use simtpu_status::{Error, Result};
+use simtpu_status::{Code, Error, Result};
 
 /// Runs the body of an exported function. The caller turns the result into its interface's kind of status.
 pub fn attempt<T, F: FnOnce() -> Result<T>>(body: F) -> Result<T> {
     let _log = LogLevel::from_env().enter();
     trace(std::any::type_name::<F>());
     // Unwind safety: shared state sits behind locks that do not poison, and is valid between any two statements.
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(Error::from_panic(panic)))
+    catch_unwind(AssertUnwindSafe(|| body().inspect_err(report))).unwrap_or_else(|panic| Err(Error::from_panic(panic)))
+}
+
+/// Hosts provoke other errors as a matter of course, to find out what is supported.
+#[cold]
+fn report(error: &Error) {
+    if error.code() == Code::ResourceExhausted {
+        simtpu_runtime::report_error(error);
+    }
 }
 
 /// Runs the body of an exported function that has no status: a failure is logged, and `fallback` returned.
@@ -43,7 +51,7 @@ pub fn log(entry: &str, error: &Error) {
 
 #[cfg(test)]
 mod tests {
-    use simtpu_status::{Code, invalid};
+    use simtpu_status::invalid;
 
     use super::*;
 

@@ -1,8 +1,10 @@
 //! What both C interfaces share: the panic boundary, handles, and checked access to the caller's memory.
 
 mod boundary;
+mod exit;
 mod handle;
 pub mod raw;
 
 pub use boundary::{attempt, entry_name, log, or_log};
+pub use exit::finish_report_at_exit;
 pub use handle::HandleMap;

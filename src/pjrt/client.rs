@@ -82,6 +82,7 @@ pub struct CreateArgs {
 pub fn create(args: &mut CreateArgs) -> Result<()> {
     let settings = settings(args.options.options()?)?;
     let _log = settings.log.enter();
+    crate::ffi::finish_report_at_exit(&settings);
     args.client = CLIENTS.insert(Client::new(Platform::connect(settings, args.store.given())?)?)?;
     Ok(())
 }

@@ -146,3 +146,27 @@ def test_hosts_in_separate_network_namespaces(assert_same_as_one_process):
     """
     with Job(*unshare, "sh", "-ec", script, SIMTPU_SECRET="shared by both") as job:
         assert_same_as_one_process(job.succeed(), 2)
+
+
+def test_placeholders_cross_hosts_and_each_host_reports(tmp_path):
+    script = """
+import jax, jax.numpy as jnp, numpy as np
+from jax.sharding import PartitionSpec as P
+jax.distributed.initialize()
+
+@jax.jit
+@jax.shard_map(mesh=jax.sharding.Mesh(np.array(jax.devices()), ("d",)), in_specs=(), out_specs=P(), check_vma=False)
+def step():
+    index = jax.lax.axis_index("d")
+    large = jax.lax.all_gather(jnp.full(10**6, index), "d")
+    known = jax.lax.cond(index == 0, lambda: large.sum(), lambda: 0)
+    return jax.lax.psum(index, "d"), jax.lax.while_loop(lambda x: x < 1, lambda x: x * 2, jax.lax.psum(known, "d"))
+
+assert [int(x.addressable_data(0)) for x in step()] == [120, 0]
+"""
+    with Job(*RUN, "--hosts", "2", "--dry", "--report", tmp_path / "run.json", "--", sys.executable, "-c", script) as job:
+        status, errors = job.end()
+    assert status == 0, errors
+    written = {path.name: json.loads(path.read_text()) for path in tmp_path.iterdir()}
+    assert {name: report["slice"]["host"] for name, report in written.items()} == {"run.json": 0, "run.host1.json": 1}
+    assert all(report["collectives"] and "while" in str(report["warnings"]) for report in written.values())

@@ -1,5 +1,6 @@
 """What needs a process of its own: other settings, and the state of the whole system."""
 
+import json
 import os
 import re
 import subprocess
@@ -56,3 +57,24 @@ tf.tpu.experimental.shutdown_tpu_system(resolver)
 def test_a_wrong_setting_raises_with_its_name():
     process = python("-c", "import tensorflow as tf; tf.config.list_logical_devices()", SIMTPU_TOPOLOGY="v9:2x2")
     assert process.returncode == 1 and "SIMTPU_TOPOLOGY" in process.stderr.splitlines()[-1], process.stderr
+
+
+def test_a_dry_run_counts_its_steps_and_is_reported(tmp_path):
+    script = """
+import resource, tensorflow as tf
+with tf.device("/TPU:0"):
+    weights, count = tf.Variable(tf.ones([30_000, 30_000])), tf.Variable(0.0)
+
+    @tf.function(jit_compile=True)
+    def step(x):
+        weights.assign(weights @ weights)
+        return count.assign_add(1), tf.reduce_sum(x @ weights)
+
+    for _ in range(3):
+        done, loss = step(tf.constant(1.0, shape=[8, 30_000]))
+print(done.numpy(), loss.numpy(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2**21)
+"""
+    process = python("-c", script, SIMTPU_DRY="on", SIMTPU_REPORT=str(tmp_path / "run.json"))
+    assert process.stdout.split() == ["3.0", "0.0", "True"] and "are placeholders" in process.stderr, process.stderr
+    report = json.loads((tmp_path / "run.json").read_text())
+    assert report["finished"] and (report["programs"][0]["runs"], report["programs"][0]["bound_by"]) == (3, "matrix")

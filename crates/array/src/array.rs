@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use simtpu_status::{Result, ensure};
 
 use crate::storage::Storage;
-use crate::{ArrayShape, Commas, ElementType, Kind, Native, Scalar, Strided, copy_strided};
+use crate::{ArrayShape, Commas, ElementType, Kind, Native, Scalar, Strided, copy_strided, placeholder};
 
 /// A row-major array. Clones share their storage until one of them is written.
 ///
@@ -70,6 +70,26 @@ impl Array {
         Self { shape: ArrayShape::token(), storage: Storage::default() }
     }
 
+    /// A dry run's placeholder that has no storage, and reads as zeros.
+    pub fn blank(shape: ArrayShape) -> Self {
+        Self { shape, storage: Storage::default() }.into_placeholder()
+    }
+
+    /// Marks the contents as standing for a value that a dry run did not compute.
+    pub fn into_placeholder(mut self) -> Self {
+        self.storage.is_placeholder = true;
+        self
+    }
+
+    #[inline]
+    pub fn is_placeholder(&self) -> bool {
+        self.storage.is_placeholder
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.storage.is_blank()
+    }
+
     #[inline]
     pub fn shape(&self) -> &ArrayShape {
         &self.shape
@@ -87,7 +107,8 @@ impl Array {
 
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        &self.storage.bytes()[..self.shape.byte_size()]
+        let len = self.shape.byte_size();
+        self.storage.bytes().get(..len).unwrap_or_else(|| placeholder::zeros(len))
     }
 
     /// # Panics
@@ -135,10 +156,13 @@ impl Array {
         self.storage.is_unique()
     }
 
-    /// This array if it is unique, and otherwise a copy.
+    /// This array if it is unique, and otherwise a copy, which is no placeholder.
     pub fn into_unique(self) -> Result<Self> {
         if self.is_unique() {
             return Ok(self);
+        }
+        if self.is_blank() {
+            return Self::zeroed(self.shape);
         }
         let mut copy = Self::for_overwrite(self.shape.clone())?;
         copy.bytes_mut().copy_from_slice(self.bytes());
@@ -167,10 +191,15 @@ impl Array {
             return Ok(self);
         }
         ensure!(dims.len() == self.shape.rank(), "{} cannot be resized to [{}]", self.shape, Commas(dims));
-        let mut resized = Self::zeroed(self.shape.with_dims(dims.iter().copied()))?;
+        let shape = self.shape.with_dims(dims.iter().copied());
+        if self.is_blank() {
+            return Ok(Self::blank(shape));
+        }
+        let mut resized = Self::zeroed(shape)?;
         let common: Vec<usize> = dims.iter().zip(self.dims()).map(|(new, old)| *new.min(old)).collect();
         let (to, from) = (Strided::dense(&resized.shape), Strided::dense(&self.shape));
         copy_strided(self.element().size(), &common, resized.bytes_mut(), &to, self.bytes(), &from);
+        resized.storage.is_placeholder = self.is_placeholder();
         Ok(resized)
     }
 
@@ -183,7 +212,8 @@ impl Array {
             Kind::Signed => ((byte as i8) << unused >> unused) as u8,
             _ => byte << unused >> unused,
         };
-        if unused == 0 && kind != Kind::Pred || self.bytes().iter().all(|&byte| canonical(byte) == byte) {
+        let is_plain = unused == 0 && kind != Kind::Pred;
+        if is_plain || self.is_blank() || self.bytes().iter().all(|&byte| canonical(byte) == byte) {
             return Ok(self);
         }
         let mut array = self.into_unique()?;

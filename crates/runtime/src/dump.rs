@@ -13,7 +13,7 @@ use simtpu_hlo::proto::{HloProto, HloSnapshot};
 use simtpu_status::{Result, error};
 use simtpu_topology::Slice;
 
-use crate::Executable;
+use crate::{Executable, Settings};
 
 /// The version of the words in a snapshot's `execution_platform`.
 const SNAPSHOT_VERSION: u32 = 1;
@@ -21,16 +21,18 @@ const SNAPSHOT_VERSION: u32 = 1;
 pub(crate) struct Dump {
     folder: PathBuf,
     slice: Slice,
+    /// A dry run has no values to save.
+    saves_snapshots: bool,
     /// How often each core of each program has run.
     runs: Mutex<FxHashMap<(String, usize), u64>>,
 }
 
 impl Dump {
-    pub fn new(folder: PathBuf, slice: Slice) -> Result<Self> {
+    pub fn new(folder: PathBuf, settings: &Settings) -> Result<Self> {
         std::fs::create_dir_all(&folder).map_err(|why| {
             error!(FailedPrecondition, "SIMTPU_DUMP: cannot make the folder {}: {why}", folder.display())
         })?;
-        Ok(Self { folder, slice, runs: Mutex::default() })
+        Ok(Self { folder, slice: settings.slice.clone(), saves_snapshots: !settings.dry, runs: Mutex::default() })
     }
 
     /// Saves one core's arguments, and its results unless it failed. A file that cannot be written is logged, since
@@ -43,6 +45,9 @@ impl Dump {
         let program = format!("{name}.{}", &executable.fingerprint()[..8]);
         if run == 0 {
             self.write(&format!("{program}.hlo"), simtpu_hlo::to_text(executable.module()).as_bytes());
+        }
+        if !self.saves_snapshots {
+            return;
         }
         let suffix = if executable.grid().core_count() > 1 { format!(".core{core}") } else { String::new() };
         let snapshot = self.snapshot(executable, core, arguments, results);

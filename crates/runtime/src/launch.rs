@@ -16,6 +16,8 @@ pub struct Launch {
     pub run_id: u64,
     pub assignment: DeviceAssignment,
     pub cores: Vec<CoreLaunch>,
+    /// What [`Platform::array_bytes`](crate::Platform::array_bytes) said when the host made the launch.
+    pub array_bytes: u64,
 }
 
 pub struct CoreLaunch {

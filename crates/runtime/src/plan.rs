@@ -1,17 +1,20 @@
 //! A function as it is run: steps over registers, with every kernel prepared and every last use known.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use simtpu_array::{Array, ArrayShape, Numerics};
-use simtpu_compiler::estimate_seconds;
-use simtpu_ir::{Constant, Func, Grid, Node, NodeInfo, Op, Peer, Placement, Rng, Value};
+use simtpu_ir::{Constant, Func, Grid, Node, NodeInfo, Op, PallasCall, PallasKernel, Peer, Placement, Rng, Value};
 use simtpu_kernels::Kernel;
+use simtpu_pallas::{Hardware, Program};
 use simtpu_status::{Context, Result};
 use smallvec::SmallVec;
 
 use crate::Target;
 use crate::collective::Collective;
 use crate::copies::CopyCounters;
+use crate::execute::{DryStep, PallasStep};
 
 pub(crate) struct Plan {
     pub main: Block,
@@ -25,6 +28,8 @@ pub(crate) struct Plan {
 }
 
 pub(crate) struct Block {
+    /// What the [clock](simtpu_estimate::Clock) knows it by.
+    pub number: u32,
     /// Where each argument goes, unless nothing reads it.
     pub parameters: Vec<Option<Register>>,
     pub steps: Vec<Step>,
@@ -49,14 +54,15 @@ pub(crate) struct Step {
     pub action: Action,
     pub operands: SmallVec<[Operand; 4]>,
     pub results: SmallVec<[Option<Register>; 2]>,
-    /// Its estimated time on a device.
-    pub seconds: f64,
+    /// Only in the plan of a dry run.
+    pub dry: Option<Box<DryStep>>,
     op_name: &'static str,
     info: Arc<NodeInfo>,
 }
 
 pub(crate) enum Action {
     Kernel(Kernel),
+    Pallas(Box<PallasStep>),
     /// The operands are the results.
     Forward,
     HostCopy(Placement),
@@ -101,8 +107,16 @@ impl Step {
 }
 
 impl Plan {
-    pub fn new(main: &Func, grid: Grid, target: &Target) -> Result<Self> {
-        let mut planner = Planner { grid, target, host_transfers: Vec::new(), size: 0 };
+    pub fn new(main: &Func, grid: Grid, target: &Target, is_dry: bool) -> Result<Self> {
+        let mut planner = Planner {
+            grid,
+            target,
+            is_dry,
+            host_transfers: Vec::new(),
+            programs: FxHashMap::default(),
+            block_count: 0,
+            size: 0,
+        };
         let is_between_cores = |peer: &Peer| !matches!(peer, Peer::Host { .. });
         Ok(Self {
             main: planner.block(main, Placement::Device)?,
@@ -111,6 +125,7 @@ impl Plan {
             communicates: main.any_node(|node| match &node.op {
                 Op::Send(send) => is_between_cores(&send.peer),
                 Op::Recv(recv) => is_between_cores(&recv.peer),
+                Op::Pallas(call) => call.kernel.communicates(),
                 op => op.is_collective(),
             }),
             draws_random_numbers: main.has_effects() && main.any_node(|node| matches!(node.op, Op::Rng(_))),
@@ -122,13 +137,18 @@ impl Plan {
 struct Planner<'a> {
     grid: Grid,
     target: &'a Target,
+    is_dry: bool,
     host_transfers: Vec<Arc<HostTransfer>>,
+    /// By the address of a kernel, which the layers of a model share.
+    programs: FxHashMap<*const PallasKernel, Arc<Program>>,
+    block_count: u32,
     size: usize,
 }
 
 impl Planner<'_> {
     /// Every node of a region runs on the host if the op that holds it does.
     fn block(&mut self, func: &Func, outer: Placement) -> Result<Block> {
+        let number = self.next_block_number();
         let mut registers = Registers::new(func);
         let parameters = func.parameters().iter().map(|&value| registers.define(value)).collect();
         let mut steps = Vec::with_capacity(func.nodes().len());
@@ -141,20 +161,23 @@ impl Planner<'_> {
                 continue;
             }
             let side = if outer == Placement::Host { outer } else { node.info.placement };
-            let is_timed = side == Placement::Device || matches!(node.op, Op::HostCopy(_));
-            let Target { chip, cores_per_device, .. } = *self.target;
             steps.push(Step {
                 action: self.action(func, node, side)?,
                 operands: node.operands.iter().map(|&value| registers.read(value)).collect(),
                 results: node.results.iter().map(|&value| registers.define(value)).collect(),
-                seconds: if is_timed { estimate_seconds(func, node, chip, cores_per_device) } else { 0.0 },
+                dry: self.is_dry.then(|| DryStep::new(func, node).map(Box::new)).transpose()?,
                 op_name: node.op.name(),
                 info: node.info.clone(),
             });
         }
         self.size += size_of::<Block>() + size_of_val(&steps[..]);
         let results = func.results().iter().map(|&value| registers.read(value)).collect();
-        Ok(Block { parameters, steps, results, constants, register_count: registers.count as usize })
+        Ok(Block { number, parameters, steps, results, constants, register_count: registers.count as usize })
+    }
+
+    fn next_block_number(&mut self) -> u32 {
+        self.block_count += 1;
+        self.block_count - 1
     }
 
     fn action(&mut self, func: &Func, node: &Node, side: Placement) -> Result<Action> {
@@ -171,6 +194,7 @@ impl Planner<'_> {
         let (operands, results) = (func.shapes(&node.operands), func.shapes(&node.results));
         Ok(match &node.op {
             Op::OptimizationBarrier(_) => Action::Forward,
+            Op::Pallas(call) => self.pallas(call, node)?,
             Op::HostCopy(copy) => Action::HostCopy(copy.to),
             Op::ReplicaId(_) => Action::ReplicaId,
             Op::PartitionId(_) => Action::PartitionId,
@@ -185,6 +209,18 @@ impl Planner<'_> {
             op if op.is_collective() => Action::Collective(Collective::new(op, &operands, self.grid, numerics)?),
             op => Action::Kernel(Kernel::prepare(op, &operands, &results, numerics)?),
         })
+    }
+
+    fn pallas(&mut self, call: &PallasCall, node: &Node) -> Result<Action> {
+        let Target { chip, cores_per_device: cores, numerics, .. } = *self.target;
+        let program = match self.programs.entry(Arc::as_ptr(&call.kernel)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                new.insert(Program::prepare(&call.kernel, Hardware { chip, cores, numerics })?.into()).clone()
+            }
+        };
+        let (block, location) = (self.next_block_number(), node.info.location.clone());
+        Ok(Action::Pallas(Box::new(PallasStep { call: call.clone(), program, block, location })))
     }
 
     fn transfer(&mut self, channel: i64, peer: &Peer, is_send: bool, shapes: Vec<ArrayShape>) -> Result<Action> {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use simtpu_status::Result;
 
 use self::block::{Block, Word};
+pub use self::headroom::check_host_memory;
 
 #[derive(Clone, Default)]
 pub(crate) struct Storage {

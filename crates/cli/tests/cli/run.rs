@@ -50,7 +50,8 @@ fn wrong_usage_starts_nothing() {
         ("--hosts 2 --host-index 1", "--coordinator"),
         ("--hosts 2 --host-index 2 --coordinator localhost:1", "SIMTPU_HOST_INDEX"),
         ("--listen nowhere", "SIMTPU_LISTEN"),
-        ("--dry", "dry runs are not supported"),
+        ("--dry=damp", "SIMTPU_DRY"),
+        ("--report absent/run.json", "SIMTPU_REPORT: cannot write absent/run.json"),
         ("--topolgy v4-8", "--topology"),
     ] {
         says(2, &mut script(&scratch, flags, "exit 0"), message);

@@ -12,6 +12,7 @@ use simtpu_status::{Result, ensure, internal, invalid};
 
 use self::fold::Fold;
 use self::join::{Part, join};
+use crate::execute::into_placeholder;
 
 /// Below this, a copy ends before another thread would have begun it.
 const LEAST_BYTES_TO_SHARE_OUT: usize = 256 << 10;
@@ -83,6 +84,10 @@ impl Collective {
         &self.groups[self.group_of[core] as usize]
     }
 
+    pub fn largest_group(&self) -> usize {
+        self.groups.iter().map(|group| group.len()).max().unwrap_or(1)
+    }
+
     pub fn signature(&self) -> &Arc<str> {
         &self.signature
     }
@@ -94,6 +99,12 @@ impl Collective {
 
     /// The result of each of `members`, from the operands of each. Equal results share their storage.
     pub fn compute(&self, members: &[usize], inputs: &[Vec<Array>], threads: &Threads) -> Result<Vec<Array>> {
+        let results = self.exchange(members, inputs, threads)?;
+        let reads_placeholder = inputs.iter().flatten().any(Array::is_placeholder);
+        Ok(if reads_placeholder { results.into_iter().map(into_placeholder).collect() } else { results })
+    }
+
+    fn exchange(&self, members: &[usize], inputs: &[Vec<Array>], threads: &Threads) -> Result<Vec<Array>> {
         let count = members.len();
         let arrays: Vec<&Array> = inputs.iter().map(|operands| &operands[0]).collect();
         let each_part = |arrays: &[&Array], axis: usize, split: usize| {

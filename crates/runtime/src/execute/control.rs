@@ -8,9 +8,10 @@ use simtpu_array::{Array, Scalar};
 use simtpu_status::{Error, Result};
 
 use super::Strand;
+use super::dry::into_placeholders;
 use super::frame::Frame;
 use super::spread::{Spread, by_core, by_value, classify};
-use crate::plan::Block;
+use crate::plan::{Block, Step};
 
 /// How many iterations a loop makes before it lets other tasks have the thread.
 const ITERATIONS_PER_TURN: u64 = 1024;
@@ -27,6 +28,7 @@ impl<'a> Strand<'a> {
 
     pub(super) async fn repeat(
         &mut self,
+        step: &Step,
         condition: &Block,
         body: &Block,
         mut state: Vec<Spread>,
@@ -36,10 +38,14 @@ impl<'a> Strand<'a> {
         let mut strand = self.part(&inside);
         let mut finals = vec![Vec::new(); inside.len()];
         let (mut condition, mut body) = (Frame::new(condition), Frame::new(body));
+        let mut is_guessed = false;
         for iteration in 1u64.. {
             condition.enter_with_copies(&state);
             strand.steps(&mut condition).await?;
-            let verdict = condition.take(condition.block.results[0]);
+            let mut verdict = condition.take(condition.block.results[0]);
+            if verdict.is_placeholder() {
+                (verdict, is_guessed) = (strand.guess(step, verdict), true);
+            }
             let goes_on = |core: &usize| verdict.on(*core).bytes()[0] != 0;
             if let Spread::Varied { .. } = verdict {
                 let (staying, leaving): (Vec<usize>, Vec<usize>) = (0..inside.len()).partition(goes_on);
@@ -52,7 +58,7 @@ impl<'a> Strand<'a> {
                     break;
                 }
                 state = state.iter().map(|value| value.select(&staying)).collect();
-                strand = strand.part(&staying);
+                strand.cores = staying.iter().map(|&core| strand.cores[core]).collect();
             } else if !goes_on(&0) {
                 break;
             }
@@ -65,12 +71,12 @@ impl<'a> Strand<'a> {
                 yield_now().await;
             }
         }
-        self.seconds = strand.seconds;
-        if inside.len() == self.cores.len() {
-            return Ok(state);
+        self.clock.join([strand.clock]);
+        if inside.len() < self.cores.len() {
+            inside.iter().zip(by_core(state, inside.len())).for_each(|(&core, arrays)| finals[core] = arrays);
+            state = by_value(finals);
         }
-        inside.iter().zip(by_core(state, inside.len())).for_each(|(&core, arrays)| finals[core] = arrays);
-        Ok(by_value(finals))
+        Ok(if is_guessed { into_placeholders(state) } else { state })
     }
 
     pub(super) async fn choose(&mut self, branches: &[Block], mut operands: Vec<Spread>) -> Result<Vec<Spread>> {
@@ -99,23 +105,26 @@ impl<'a> Strand<'a> {
                 if unfinished.fetch_sub(1, Ordering::Relaxed) > 1 {
                     strand.run.end_branch();
                 }
-                Ok::<_, Error>((by_core(results, cores.len()), cores, strand.seconds))
+                Ok::<_, Error>((by_core(results, cores.len()), cores, strand.clock))
             }
         });
         let parts: Vec<_> = parts.collect();
         drop(operands);
 
         let mut results = vec![Vec::new(); self.cores.len()];
-        for (arrays, cores, seconds) in try_join_all(parts).await? {
+        let mut clocks = Vec::new();
+        for (arrays, cores, clock) in try_join_all(parts).await? {
             cores.into_iter().zip(arrays).for_each(|(core, arrays)| results[core] = arrays);
-            self.seconds = self.seconds.max(seconds);
+            clocks.push(clock);
         }
+        self.clock.join(clocks);
         Ok(by_value(results))
     }
 
     /// A strand of the cores at these positions.
     fn part(&self, positions: &[usize]) -> Strand<'a> {
-        Strand { cores: positions.iter().map(|&position| self.cores[position]).collect(), ..*self }
+        let cores = positions.iter().map(|&position| self.cores[position]).collect();
+        Strand { cores, clock: self.clock.fork(), ..*self }
     }
 }
 

@@ -4,7 +4,9 @@
 //! cores, it holds no thread. It splits only where its cores take different branches.
 
 mod control;
+mod dry;
 mod frame;
+mod pallas;
 mod spread;
 mod transfer;
 
@@ -17,13 +19,16 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use simtpu_array::Array;
 use simtpu_device::Device;
+use simtpu_estimate::{Clock, Reading};
 use simtpu_ir::Rng;
 use simtpu_kernels::Kernel;
 use simtpu_loops::Threads;
 use simtpu_status::{Context, Result};
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
+pub(crate) use self::dry::{DryStep, into_placeholder};
 use self::frame::Frame;
+pub(crate) use self::pallas::PallasStep;
 use self::spread::{Spread, by_core, by_value, map_distinct};
 use crate::HostChannels;
 use crate::copies::CopyCounters;
@@ -42,26 +47,29 @@ pub(crate) struct Core {
     host: Option<Arc<dyn HostChannels>>,
     seed: u64,
     draws: AtomicU64,
+    /// The iterations that a dry run has made on the word of placeholders.
+    guesses: AtomicU64,
 }
 
 impl Core {
     pub fn new(index: usize, device: Arc<Device>, host: Option<Arc<dyn HostChannels>>, seed: u64) -> Self {
-        Self { index, device, host, seed, draws: AtomicU64::new(0) }
+        Self { index, device, host, seed, draws: AtomicU64::new(0), guesses: AtomicU64::new(0) }
     }
 }
 
-/// The results of each core from the arguments of each, and the estimated seconds that it took them.
+/// The results of each core from the arguments of each, and the time that it took them.
 pub(crate) async fn run(
     plan: &Plan,
     cores: &[Core],
     arguments: Vec<Vec<Array>>,
     membership: &Membership,
     threads: &Threads,
-) -> Result<(Vec<Vec<Array>>, f64)> {
+    clock: Clock<'_>,
+) -> Result<(Vec<Vec<Array>>, Reading)> {
     let (run, uplink) = (&*membership.run, membership.uplink.as_ref());
-    let mut strand = Strand { cores: cores.iter().collect(), run, uplink, threads, copies: &plan.copies, seconds: 0.0 };
+    let mut strand = Strand { cores: cores.iter().collect(), run, uplink, threads, copies: &plan.copies, clock };
     let results = strand.call(&plan.main, by_value(arguments)).await?;
-    Ok((by_core(results, cores.len()), strand.seconds))
+    Ok((by_core(results, cores.len()), strand.clock.stop()))
 }
 
 /// Cores that are at the same step.
@@ -71,14 +79,18 @@ struct Strand<'a> {
     uplink: Option<&'a Uplink>,
     threads: &'a Threads,
     copies: &'a CopyCounters,
-    seconds: f64,
+    clock: Clock<'a>,
 }
 
 impl Strand<'_> {
     /// Runs the steps of a frame's block. A kernel on which the cores agree costs no allocation and no future.
     async fn steps(&mut self, frame: &mut Frame<'_>) -> Result<()> {
+        self.clock.enter(frame.block.number);
         for step in &frame.block.steps {
-            if let Action::Kernel(kernel) = &step.action
+            if let Some(dry) = &step.dry {
+                let results = self.dry_step(step, dry, frame.read(&step.operands)).await?;
+                frame.write(&step.results, results);
+            } else if let Action::Kernel(kernel) = &step.action
                 && let Some(operands) = frame.read_if_same(&step.operands)
             {
                 let results = kernel.run(operands, self.threads).context(|| step.describe())?;
@@ -87,7 +99,6 @@ impl Strand<'_> {
                 let results = self.step(step, frame.read(&step.operands)).await?;
                 frame.write(&step.results, results);
             }
-            self.seconds += step.seconds;
         }
         Ok(())
     }
@@ -111,7 +122,8 @@ impl Strand<'_> {
             Action::Outfeed => return named(step, self.outfeed(operands)),
             Action::Host(transfer) => return named(step, self.host_transfer(transfer, operands)),
             // These name steps in their errors themselves.
-            Action::While { condition, body } => return self.repeat(condition, body, operands).boxed(),
+            Action::While { condition, body } => return self.repeat(step, condition, body, operands).boxed(),
+            Action::Pallas(pallas) => return self.pallas(pallas, operands).boxed(),
             Action::Conditional(branches) => return self.choose(branches, operands).boxed(),
             Action::Collective(collective) => return self.collective(collective, operands, step).boxed(),
             Action::Recv(link, shapes) => return self.receive(link, shapes, step).boxed(),

@@ -65,6 +65,26 @@ impl Spread {
         Self::of(cores.iter().map(|&core| self.on(core).clone()).collect())
     }
 
+    /// Each array once.
+    pub fn distinct(&self) -> &[Array] {
+        match self {
+            Self::Same(array) => std::slice::from_ref(array),
+            Self::Varied { arrays, .. } => arrays,
+        }
+    }
+
+    #[inline]
+    pub fn is_placeholder(&self) -> bool {
+        self.distinct().iter().any(Array::is_placeholder)
+    }
+
+    pub fn map(self, change: impl Fn(Array) -> Array) -> Self {
+        match self {
+            Self::Same(array) => Self::Same(change(array)),
+            Self::Varied { arrays, classes } => Self::of_classes(arrays.into_iter().map(change).collect(), &classes),
+        }
+    }
+
     fn classes(&self) -> Option<&Classes> {
         if let Self::Varied { classes, .. } = self { Some(classes) } else { None }
     }

@@ -84,8 +84,11 @@ pub struct Tensor {
     element: i32,
     #[prost(int64, repeated, tag = "2")]
     dims: Vec<i64>,
+    /// Empty for a blank placeholder.
     #[prost(bytes = "bytes", tag = "3")]
     data: Bytes,
+    #[prost(bool, tag = "4")]
+    is_placeholder: bool,
 }
 
 /// Lends an array's bytes to a message without a copy.
@@ -101,15 +104,21 @@ pub fn to_tensors(arrays: &[Array]) -> Vec<Tensor> {
     let tensor = |array: &Array| Tensor {
         element: array.element().number(),
         dims: array.dims().iter().map(|&size| size as i64).collect(),
-        data: Bytes::from_owner(Lent(array.clone())),
+        data: if array.is_blank() { Bytes::new() } else { Bytes::from_owner(Lent(array.clone())) },
+        is_placeholder: array.is_placeholder(),
     };
     arrays.iter().map(tensor).collect()
 }
 
 pub fn to_arrays(tensors: &[Tensor]) -> Result<Vec<Array>> {
-    let array = |Tensor { element, dims, data }: &Tensor| {
+    let array = |Tensor { element, dims, data, is_placeholder }: &Tensor| {
         let element = ElementType::from_number(*element).ok_or_else(|| invalid!("{element} is no element type"))?;
-        Array::from_bytes(ArrayShape::checked(element, dims)?, data)
+        let shape = ArrayShape::checked(element, dims)?;
+        match (is_placeholder, data.is_empty()) {
+            (true, true) => Ok(Array::blank(shape)),
+            (true, false) => Array::from_bytes(shape, data).map(Array::into_placeholder),
+            (false, _) => Array::from_bytes(shape, data),
+        }
     };
     tensors.iter().map(array).collect()
 }

@@ -31,6 +31,7 @@ pub fn launch(platform: &Platform, executable: &Executable, first: usize, argume
     let core = |(device, arguments): (&Arc<_>, _)| CoreLaunch { device: Arc::clone(device), arguments, host: None };
     Launch {
         run_id: 0,
+        array_bytes: 0,
         assignment: DeviceAssignment::new(grid, (0..grid.core_count()).collect()).unwrap(),
         cores: platform.devices()[first..].iter().zip(arguments).map(core).collect(),
     }

@@ -2,9 +2,11 @@
 
 mod collectives;
 mod control_flow;
+mod dry;
 mod harness;
 mod hosts;
 mod per_core;
 mod programs;
 mod sharded;
 mod stored;
+mod time;

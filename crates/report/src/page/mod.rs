@@ -1,0 +1,195 @@
+//! The report as one web page, which runs no script and loads nothing.
+
+mod html;
+mod plot;
+mod units;
+
+use self::html::{Column, Html, html, table};
+use self::units::{bytes, percent, seconds, share};
+use crate::{Buffer, Op, Program, Report, Split};
+
+pub(crate) fn render(report: &Report) -> String {
+    let body = [
+        header(report),
+        notices(report),
+        headlines(report),
+        section("Time per program", &legend(), programs(report)),
+        html!("<div class=pair>{}{}</div>", hbm(report), utilisation(report)),
+        section("Longest ops", &"After fusion, over all runs", ops(&report.ops)),
+        section("Largest buffers", &"On one device, with their padding", buffers(&report.largest_buffers)),
+        section(
+            "Padding waste",
+            &"Arrays are stored in whole tiles, as a rule 8 by 128 elements",
+            buffers(&report.padding.buffers),
+        ),
+        section("Collectives", &"Overlapped time is hidden behind other ops", collectives(&report.collectives)),
+        section("Pallas kernels", &"Over all runs", ops(&report.kernels)),
+    ];
+    let page = html!(
+        "<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n\
+         <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+         <meta name=viewport content='width=device-width, initial-scale=1'>\n\
+         <title>simtpu report: {}</title>\n<style>\n{}</style>\n<main>\n{}</main>\n</html>\n",
+        report.slice.topology,
+        Html(include_str!("style.css").into()),
+        body.into_iter().collect::<Html>()
+    );
+    page.0
+}
+
+fn section(title: &str, remark: &impl html::Content, content: Html) -> Html {
+    html!("<section><header><h2>{}</h2><p>{}</p></header>\n{}</section>\n", title, *remark, content)
+}
+
+fn header(Report { slice, dry, .. }: &Report) -> Html {
+    let host = if slice.hosts > 1 { format!(", host {} of {}", slice.host, slice.hosts) } else { String::new() };
+    html!(
+        "<header><h1>simtpu report <span>{}, {}{}</span></h1>\
+         <p>Times and temporaries are estimates from a model of the chip, not measurements.{}</p></header>\n",
+        slice.topology,
+        counted(slice.devices as u64, "device"),
+        host,
+        if *dry { html!(" <b>Dry run:</b> large arrays were placeholders.") } else { Html::default() }
+    )
+}
+
+fn notices(report: &Report) -> Html {
+    let unfinished = "The process was still running when this was written, so its last runs may be missing.";
+    let warnings = report.warnings.iter().map(String::as_str).chain((!report.finished).then_some(unfinished));
+    let errors = report.errors.iter().map(|error| html!("<pre class='notice error'>{}</pre>\n", error));
+    errors.chain(warnings.map(|warning| html!("<p class=notice>{}</p>\n", warning))).collect()
+}
+
+fn headlines(Report { estimated_seconds, runs, utilisation, hbm, padding, .. }: &Report) -> Html {
+    let full = percent(share(hbm.estimated_peak_bytes as f64, hbm.limit_bytes as f64));
+    let wasted = percent(share(padding.padding_bytes as f64, padding.bytes as f64));
+    let wasted = padding.program.as_ref().map_or("in any program".into(), |name| format!("{wasted} of {name}"));
+    let tiles = [
+        ("Estimated device time", seconds(*estimated_seconds), format!("in {}", counted(*runs, "run"))),
+        ("Estimated FLOP rate", percent(utilisation.peak_flops), "of the bf16 peak".into()),
+        ("Estimated peak HBM", bytes(hbm.estimated_peak_bytes), format!("{full} of {}", bytes(hbm.limit_bytes))),
+        ("Padding", bytes(padding.padding_bytes), wasted),
+    ];
+    let tile = |(label, value, detail)| html!("<div><p>{}</p><strong>{}</strong><p>{}</p></div>", label, value, detail);
+    html!("<div class=tiles>{}</div>\n", tiles.into_iter().map(tile).collect::<Html>())
+}
+
+fn programs(report: &Report) -> Html {
+    let columns: [Column<Program>; 8] = [
+        ("Program", "name", &|program| text(&program.name)),
+        ("Runs", "number", &|program| text(program.runs)),
+        ("Each", "number", &|program| text(seconds(program.estimated_seconds_per_run))),
+        ("Total", "number", &|program| text(seconds(program.estimated_seconds))),
+        ("", "wide", &|program| split(&program.seconds_bound_by, program.estimated_seconds)),
+        ("Bound by", "", &|program| bound(&program.bound_by)),
+        ("Of peak", "number", &|program| text(percent(program.utilisation.peak_flops))),
+        ("HBM", "number", &|program| text(bytes(program.memory.total()))),
+    ];
+    table(&report.programs, &columns)
+}
+
+fn hbm(report: &Report) -> Html {
+    let key = html!("{}{}", key("arrays", "arrays"), key("temporaries", "temporaries"));
+    section("HBM over time", &html!("The fullest device {}", key), plot::plot(&report.hbm))
+}
+
+fn utilisation(Report { utilisation: busy, .. }: &Report) -> Html {
+    let units =
+        [("matrix", busy.matrix), ("vector", busy.vector), ("hbm", busy.hbm), ("interconnect", busy.interconnect)];
+    let gauge = |(unit, busy)| {
+        html!("<p>{}<b>{}</b></p><div class='bar track'>{}</div>", title(unit), percent(busy), segment(unit, busy, ""))
+    };
+    section(
+        "Utilisation",
+        &"Time busy",
+        html!("<div class=gauges>{}</div>", units.into_iter().map(gauge).collect::<Html>()),
+    )
+}
+
+fn buffers(buffers: &[Buffer]) -> Html {
+    let columns: [Column<Buffer>; 6] = [
+        ("Buffer", "name", &|buffer| located(&buffer.name, [&buffer.scope, &buffer.source])),
+        ("Program", "name", &|buffer| text(buffer.program.as_deref().unwrap_or_default())),
+        ("Kind", "", &|buffer| text(&buffer.kind)),
+        ("Shape", "shape", &|buffer| text(&buffer.shape)),
+        ("Size", "number", &|buffer| text(bytes(buffer.bytes))),
+        ("Padding", "number", &|buffer| text(bytes(buffer.padding_bytes))),
+    ];
+    table(buffers, &columns)
+}
+
+fn ops(ops: &[Op]) -> Html {
+    op_table(
+        ops,
+        &[("Bound by", "", &|op| bound(&op.bound_by)), ("HBM traffic", "number", &|op| text(bytes(op.hbm_bytes)))],
+    )
+}
+
+fn collectives(ops: &[Op]) -> Html {
+    let columns: [Column<Op>; 3] = [
+        ("Devices", "number", &|op| op.group_size.map(text).unwrap_or_default()),
+        ("Sent", "number", &|op| text(bytes(op.interconnect_bytes))),
+        ("Overlapped", "number", &|op| text(seconds(op.overlapped_seconds))),
+    ];
+    op_table(ops, &columns)
+}
+
+fn op_table(ops: &[Op], own: &[Column<Op>]) -> Html {
+    let first: [Column<Op>; 4] = [
+        ("Op", "name", &|op| located(&op.name, [&op.scope, &op.source])),
+        ("Program", "name", &|op| text(&op.program)),
+        ("Shape", "shape", &|op| text(&op.shape)),
+        ("Count", "number", &|op| text(op.count)),
+    ];
+    table(ops, &[&first, own, &[("Time", "number", &|op| text(seconds(op.estimated_seconds)))]].concat())
+}
+
+fn text(text: impl std::fmt::Display) -> Html {
+    html!("{}", text)
+}
+
+fn located(name: &str, details: [&Option<String>; 2]) -> Html {
+    html!(
+        "{}{}",
+        name,
+        details.into_iter().flatten().map(|detail| html!("<small>{}</small>", detail)).collect::<Html>()
+    )
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn split(split: &Split, whole: f64) -> Html {
+    let parts = split.parts().into_iter().filter(|&(_, time)| time > 0.0);
+    let part = |(unit, time)| segment(unit, share(time, whole), &format!("{}: {}", title(unit), seconds(time)));
+    html!("<div class=bar>{}</div>", parts.map(part).collect::<Html>())
+}
+
+fn segment(class: &str, share: f64, tooltip: &str) -> Html {
+    html!("<i class='{}' style='width:{}%' title='{}'></i>", class, format!("{:.2}", 100.0 * share), tooltip)
+}
+
+fn legend() -> Html {
+    html!(
+        "Estimated, by what bounds each op {}",
+        Split::default().parts().into_iter().map(|(unit, _)| bound(unit)).collect::<Html>()
+    )
+}
+
+fn bound(unit: &str) -> Html {
+    key(unit, title(unit))
+}
+
+fn key(class: &str, label: &str) -> Html {
+    html!("<span class=key><i class='{}'></i>{}</span>", class, label)
+}
+
+fn title(unit: &str) -> &str {
+    match unit {
+        "matrix" => "matrix unit",
+        "vector" => "vector unit",
+        "hbm" => "HBM",
+        other => other,
+    }
+}

@@ -1,0 +1,212 @@
+//! `SIMTPU_REPORT`: gathers what a platform does, and keeps its report on disk.
+//!
+//! A host may die without a word, so the file is rewritten as the run goes, as often as a small share of the time allows.
+
+mod buffers;
+mod programs;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::{Duration, Instant, SystemTime};
+use std::{env, process};
+
+use parking_lot::Mutex;
+use simtpu_array::BufferShape;
+use simtpu_device::{Device, SimTime};
+use simtpu_report::{Hbm, Report, ReportFile, Sample, Slice, Timeline, VERSION};
+use simtpu_status::{Code, Context, Error, Result};
+
+use self::buffers::Buffers;
+use crate::{Executable, Recorder, Settings};
+
+/// When the job began, in nanoseconds since 1970. Reports from since then are those of its other processes.
+pub const JOB_START_VARIABLE: &str = "SIMTPU_JOB_START";
+/// Rewriting the file may take this long, and then one part in so many of the time that passes.
+const WRITING_ALLOWANCE: (Duration, u32) = (Duration::from_millis(250), 50);
+/// The latest errors that are kept, and as many warnings.
+const MOST_NOTICES: usize = 16;
+
+static OPEN: Mutex<Vec<Weak<Reporter>>> = Mutex::new(Vec::new());
+
+/// A process that was not told when its job began is the job.
+static JOB_START: LazyLock<SystemTime> = LazyLock::new(|| {
+    let nanos = env::var(JOB_START_VARIABLE).ok().and_then(|nanos| nanos.parse().ok());
+    nanos.map_or_else(SystemTime::now, |nanos| SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos))
+});
+
+pub(crate) struct Reporter {
+    /// The fields that the settings decide.
+    blank: Report,
+    devices: Vec<Arc<Device>>,
+    recorder: Recorder,
+    notes: Mutex<Notes>,
+    /// `None` once the report is finished.
+    output: Mutex<Option<Output>>,
+    /// A child of `fork` inherits the reporter, and must leave the file to its parent.
+    process: u32,
+}
+
+#[derive(Default)]
+struct Notes {
+    timeline: Timeline,
+    buffers: Buffers,
+    errors: VecDeque<String>,
+    warnings: VecDeque<String>,
+}
+
+struct Output {
+    file: ReportFile,
+    opened: Instant,
+    spent: Duration,
+    has_failed: bool,
+}
+
+impl Reporter {
+    pub fn open(path: &Path, settings: &Settings, devices: &[Arc<Device>], recorder: Recorder) -> Result<Arc<Self>> {
+        let blank = blank_report(settings);
+        let file = claim(path, *JOB_START, &blank)?;
+        if file.path().file_name() != path.file_name() && settings.job.host_index == 0 {
+            tracing::warn!("SIMTPU_REPORT: this process reports to {}", file.path().display());
+        }
+        let output = Output { file, opened: Instant::now(), spent: Duration::ZERO, has_failed: false };
+        let (devices, notes, output) = (devices.into(), Mutex::default(), Mutex::new(Some(output)));
+        let reporter = Arc::new(Self { blank, devices, recorder, notes, output, process: process::id() });
+        let mut open = OPEN.lock();
+        open.retain(|reporter| reporter.strong_count() > 0);
+        open.push(Arc::downgrade(&reporter));
+        Ok(reporter)
+    }
+
+    /// Follows the recorder's own note of the run.
+    pub fn note_run(&self, executable: &Executable, time: Range<SimTime>, array_bytes: u64) {
+        let mut notes = self.notes.lock();
+        let nanos = time.start.as_nanos()..time.end.as_nanos();
+        notes.timeline.add(nanos, array_bytes, executable.memory().hbm.temporaries);
+        notes.buffers.add_program(executable);
+        drop(notes);
+        self.update();
+    }
+
+    pub fn note_array(&self, shape: &BufferShape) {
+        self.notes.lock().buffers.add_array(shape);
+        self.update();
+    }
+
+    pub fn note_error(&self, error: &Error) {
+        let notice = match error.code() {
+            Code::Cancelled => return,
+            Code::ResourceExhausted => format!("RESOURCE_EXHAUSTED: {error}"),
+            _ => error.to_string(),
+        };
+        if remember(&mut self.notes.lock().errors, notice) {
+            // Many hosts abort on an error.
+            self.output.lock().iter_mut().for_each(|output| self.write(output, false));
+        }
+    }
+
+    /// Writes the report for the last time, and lets go of the file.
+    pub fn finish(&self) {
+        if self.process == process::id() {
+            self.output.lock().take().iter_mut().for_each(|output| self.write(output, true));
+        }
+    }
+
+    fn update(&self) {
+        let (at_first, parts) = WRITING_ALLOWANCE;
+        if let Some(Some(output)) = self.output.try_lock().as_deref_mut()
+            && output.spent < at_first + output.opened.elapsed() / parts
+        {
+            self.write(output, false);
+        }
+    }
+
+    /// A file that cannot be written is logged, since the run itself is sound.
+    fn write(&self, output: &mut Output, finished: bool) {
+        let start = Instant::now();
+        if let Err(error) = output.file.write(&self.compose(finished))
+            && !std::mem::replace(&mut output.has_failed, true)
+        {
+            tracing::error!("SIMTPU_REPORT: {}", error.message());
+        }
+        output.spent += start.elapsed();
+    }
+
+    fn compose(&self, finished: bool) -> Report {
+        let (recording, notes) = (self.recorder.snapshot(), self.notes.lock());
+        let stats: Vec<_> = self.devices.iter().map(|device| device.hbm().stats()).collect();
+        let timeline = notes.timeline.samples(stats.iter().map(|stats| stats.bytes_in_use).max().unwrap_or(0));
+        let peaks = stats.iter().map(|stats| stats.peak_bytes_in_use).chain(timeline.iter().map(Sample::total));
+        let mut report = Report {
+            finished,
+            errors: notes.errors.clone().into(),
+            warnings: notes.warnings.clone().into(),
+            hbm: Hbm { estimated_peak_bytes: peaks.max().unwrap_or(0), timeline, ..self.blank.hbm },
+            largest_buffers: notes.buffers.largest(),
+            padding: notes.buffers.padding(),
+            ..self.blank.clone()
+        };
+        programs::fill(&mut report, &recording.programs, &notes.buffers);
+        report
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+/// For a launcher: checks the report's path, and puts a report of nothing in the place of an earlier job's.
+pub fn begin_report(path: &Path, settings: &Settings) -> Result<()> {
+    claim(path, SystemTime::now(), &Report { finished: true, ..blank_report(settings) }).map(drop)
+}
+
+/// Finishes the reports of the platforms that are still open, as the process ends.
+pub fn finish_reports() {
+    open_reporters().iter().for_each(|reporter| reporter.finish());
+}
+
+/// Adds an error that belongs to no one platform to all reports.
+pub fn report_error(error: &Error) {
+    open_reporters().iter().for_each(|reporter| reporter.note_error(error));
+}
+
+/// Logs a warning, and adds it to all reports.
+pub(crate) fn warn(message: String) {
+    tracing::warn!("{message}");
+    open_reporters().iter().for_each(|reporter| _ = remember(&mut reporter.notes.lock().warnings, message.clone()));
+}
+
+fn open_reporters() -> Vec<Arc<Reporter>> {
+    OPEN.lock().iter().filter_map(Weak::upgrade).collect()
+}
+
+fn claim(path: &Path, job_start: SystemTime, report: &Report) -> Result<ReportFile> {
+    ReportFile::claim(path, job_start, report).context(|| "SIMTPU_REPORT")
+}
+
+fn blank_report(settings: &Settings) -> Report {
+    let Settings { slice, job, .. } = settings;
+    let (topology, devices) = (slice.to_string(), slice.devices().len());
+    Report {
+        version: VERSION,
+        dry: settings.dry,
+        slice: Slice { topology, devices, hosts: job.host_count, host: job.host_index },
+        hbm: Hbm { limit_bytes: settings.hbm_capacity(), ..Hbm::default() },
+        ..Report::default()
+    }
+}
+
+/// Returns whether the notice is new.
+fn remember(notices: &mut VecDeque<String>, notice: String) -> bool {
+    if notices.contains(&notice) {
+        return false;
+    }
+    if notices.len() == MOST_NOTICES {
+        notices.pop_front();
+    }
+    notices.push_back(notice);
+    true
+}
