@@ -83,7 +83,8 @@ impl Model<'_> {
                 let branches = op.branches.iter().map(|branch| self.function(branch, false));
                 let slowest = branches.max_by(|a, b| a.seconds().total_cmp(&b.seconds())).unwrap_or_default();
                 let has_else = op.branches.iter().all(|branch| branch.has_effects() || !branch.results().is_empty());
-                slowest * self.share_of_steps(func, node.operands[0]).filter(|_| is_body && !has_else).unwrap_or(1.0)
+                let share = (is_body && !has_else).then(|| self.share_of_steps(func, node.operands[0]));
+                slowest * share.flatten().unwrap_or(1.0)
             }
             Op::Effect(effect) => self.effect(effect),
             _ => self.rates.compute(func, node),

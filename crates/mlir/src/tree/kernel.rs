@@ -1,5 +1,6 @@
 //! Brings the document of a Mosaic kernel into the form that other documents have.
 
+use rustc_hash::FxHashSet;
 use simtpu_array::ElementType;
 use smallvec::SmallVec;
 
@@ -38,6 +39,23 @@ impl<'a> Document<'a> {
             let arguments = op.regions.iter().flat_map(|region| region.arguments.iter());
             self.argument_locations.extend(arguments.zip(&mut locations));
             pending.extend(op.regions.iter_mut().flat_map(|region| &mut region.operations).rev());
+        }
+    }
+
+    /// JAX lowers equal ops once, so the location of each is that of the first, as if called from its own. Keeps only
+    /// its own. The first is known by seeming to call itself.
+    pub fn drop_cached_locations(&mut self) {
+        let first = |attribute: &Attribute| match attribute {
+            Attribute::Location(Location::CallSite { callee, caller }) if callee == caller => Some(*callee),
+            _ => None,
+        };
+        let cached: FxHashSet<_> = self.attributes.iter().filter_map(first).collect();
+        for attribute in &mut self.attributes {
+            if let Attribute::Location(Location::CallSite { callee, caller }) = *attribute
+                && cached.contains(&callee)
+            {
+                *attribute = Attribute::Location(Location::Fused(vec![caller]));
+            }
         }
     }
 }

@@ -58,6 +58,7 @@ impl Config {
             let list = list.ok_or_else(|| invalid!("its locations have no `tpu.locs`"))?;
             document.restore_locations(&locations, &list.items()?.map(|item| item.id).collect::<Vec<_>>());
         }
+        document.drop_cached_locations();
         Ok(document)
     }
 }
