@@ -188,3 +188,30 @@ fn a_dry_platform_keeps_small_writes_and_no_large_ones() -> Result<()> {
     assert_eq!((values[0], values.iter().sum()), (5, 5));
     Ok(())
 }
+
+#[test]
+fn temporaries_are_held_while_a_program_runs_and_must_fit() -> Result<()> {
+    let (executor, stream) = first_device();
+    let compile = |rows: usize| {
+        let program = format!(
+            "less {{ a = s32[] parameter(0) b = s32[] parameter(1) ROOT c = pred[] compare(a, b), direction=LT }}
+             x = s32[{rows},128] iota(), iota_dimension=0
+             sorted = s32[{rows},128] sort(x), dimensions={{0}}, to_apply=less
+             ROOT corner = s32[1,1] slice(sorted), slice={{[0:1], [0:1]}}"
+        );
+        Executable::compile(executor.platform(), program, &CompileOptions::default())
+    };
+    assert_eq!(assert_fails(compile(2048).map(drop), "temporary, from sort `sorted`"), Code::ResourceExhausted);
+
+    let (executable, gate) = (compile(1536)?, gate(&stream));
+    let _results = [executable.execute_async(&stream, [])?, executable.execute_async(&stream, [])?];
+    assert_eq!(executor.allocator_stats()?.bytes_reserved, 768 << 10);
+    drop(gate);
+    stream.block_until_done()?;
+    assert_eq!(executor.allocator_stats()?.bytes_reserved, 0);
+
+    let ballast = executor.allocate(512 << 10)?;
+    assert_fails(executable.execute_async(&stream, []).map(drop), "arrays on TPU 0 are:\n  524288 bytes");
+    drop(ballast);
+    executable.execute_async(&stream, []).map(drop)
+}

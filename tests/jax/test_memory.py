@@ -122,6 +122,15 @@ def test_rematerialising_and_offloading_save_hbm(scanned):
     assert offloaded.temp_size_in_bytes < hidden / 2 and offloaded.host_temp_size_in_bytes >= hidden
 
 
+def test_a_loop_makes_its_masks_instead_of_storing_them():
+    def masked(x):
+        mask = jnp.broadcast_to(jnp.tri(1024, dtype=bool), x.shape)
+        fill = jnp.full(x.shape, -1.0)
+        return lax.fori_loop(0, 4, lambda _, x: jnp.where(mask, x + 1, fill), x)
+
+    assert memory(masked, f32(64, 1024, 1024)).temp_size_in_bytes <= MIB
+
+
 def test_an_argument_in_host_memory_takes_hbm_only_for_the_part_in_use():
     def streamed(x, weights):
         return lax.scan(lambda x, w: (x @ jax.device_put(w, jax.memory.Space.Device), None), x, weights)[0]

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use num_complex::Complex;
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
-use simtpu_array::{Array, ArrayShape, Dims, ElementType};
+use simtpu_array::{Array, ArrayShape, Dims, ElementType, check_host_memory};
 use simtpu_ir::FftKind;
 use simtpu_loops::Threads;
 use simtpu_status::Result;
 
 use crate::kernel::{Context, Run, fixed};
 use crate::movement::{transpose, transpose_back};
+
+/// A plan and its scratch take about this many rows, when the length has a large prime factor.
+const PLAN_ROWS: usize = 8;
 
 pub fn prepare(op: &simtpu_ir::Fft, result: &ArrayShape) -> Run {
     let inverse = matches!(op.kind, FftKind::Inverse | FftKind::RealInverse);
@@ -37,6 +40,7 @@ impl Plan {
             let order: Dims = (0..=last).filter(|&other| other != axis).chain([axis]).collect();
             let rows = transpose(&array, &order, threads)?;
             drop(array);
+            check_host_memory(PLAN_ROWS * rows.dims()[last] * complex.size())?;
             let fft = planner.plan_fft(rows.dims()[last], direction);
             transpose_back(&transform_rows(rows, &fft, threads)?, &order, threads)
         };

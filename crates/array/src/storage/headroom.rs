@@ -12,6 +12,7 @@ use simtpu_status::{Error, Result, error};
 
 /// The system is asked once for this many bytes of allocations, and must have as many to spare.
 const STRIDE: usize = 64 << 20;
+const LEAST_TRIED: usize = 4 << 20;
 
 /// The names that one version of control groups gives to the figures of memory.
 struct Controller {
@@ -45,6 +46,17 @@ pub fn check(len: usize) -> Result<()> {
         Some(available) if available < len.saturating_add(STRIDE) as u64 => Err(no_memory(len)),
         _ => Ok(()),
     }
+}
+
+/// Fails unless the host can give `len` bytes now. It goes before large allocations that would abort if they failed.
+pub fn check_host_memory(len: usize) -> Result<()> {
+    check(len)?;
+    if len >= LEAST_TRIED {
+        let mut trial = Vec::<u8>::new();
+        trial.try_reserve_exact(len).map_err(|_| no_memory(len))?;
+        std::hint::black_box(trial);
+    }
+    Ok(())
 }
 
 pub fn no_memory(len: usize) -> Error {

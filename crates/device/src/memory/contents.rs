@@ -7,7 +7,8 @@ use std::sync::Arc;
 use simtpu_array::{Array, ArrayShape, ElementType, check_host_memory};
 use simtpu_status::Result;
 
-const PAGE: usize = 4096;
+/// Large enough that a copy page by page keeps up with `memcpy`.
+const PAGE: usize = 16 << 10;
 
 /// An endless run of bytes, zero at first. A clone shares them until either is written.
 #[derive(Clone, Default)]

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::Role;
 
-/// The most arithmetic per element that is repeated to save traffic.
+/// The most ops per element that are repeated to save traffic.
 const MAX_REPEATED_WORK: u32 = 48;
 /// The most arrays that a repeated expression reads.
 const MAX_LEAVES: usize = 6;
@@ -71,7 +71,7 @@ impl<'a> Cuts<'a> {
 
     fn expression(&self, position: usize) -> Option<Expression> {
         let (node, role) = (&self.func.nodes()[position], self.roles[position]);
-        let mut whole = Expression { work: u32::from(role == Role::Elementwise), ..Expression::default() };
+        let mut whole = Expression { work: u32::from(role != Role::Source), ..Expression::default() };
         for &operand in node.operands.iter().filter(|&&operand| self.func.shape(operand).rank() > 0) {
             let is_inlined = role != Role::Source && !self.is_stored(operand) && self.is_worth_repeating(operand, 2);
             match self.expressions[operand.index()].as_ref().filter(|_| is_inlined) {

@@ -11,6 +11,9 @@ use super::cuts::Cuts;
 use super::role::Intake;
 use super::{OpKind, Role, TILE_WIDTH, TpuOp, hbm_bytes};
 
+/// The most values that one op stores.
+const MAX_OUTPUTS: usize = 16;
+
 /// An op that needs a value. Ops are numbered from the last to the first.
 #[derive(Clone, Copy)]
 struct Consumer {
@@ -64,7 +67,8 @@ fn place(func: &Func, cuts: &Cuts, position: usize, mut wanted: Consumers, ops: 
     }
     if let (Role::Elementwise | Role::Matrix, Some(&first)) = (role, wanted.first()) {
         let (op, is_needed_elsewhere) = (&mut ops[first.op], is_stored || wanted.len() > 1);
-        let has_room = op.kind != OpKind::Matrix && !(op.kind == OpKind::View && is_needed_elsewhere);
+        let can_store_more = op.kind != OpKind::View && op.outputs.len() < MAX_OUTPUTS;
+        let has_room = op.kind != OpKind::Matrix && (can_store_more || !is_needed_elsewhere);
         if first.intake == Intake::Streamed && has_room {
             op.outputs.extend(is_needed_elsewhere.then_some(node.results[0]));
             return smallvec![first];

@@ -7,6 +7,7 @@ mod cuts;
 mod grouping;
 mod role;
 
+use rustc_hash::FxHashMap;
 use simtpu_array::{ArrayShape, Layout};
 use simtpu_ir::{Func, Node, Op, Value, Values};
 
@@ -54,7 +55,14 @@ pub fn tpu_ops(func: &Func) -> Vec<TpuOp> {
 
 /// The bytes that an array takes in HBM, in the default layout.
 pub fn hbm_bytes(shape: &ArrayShape) -> u64 {
-    if shape.is_token() { 0 } else { Layout::compact(shape).padded_bytes(shape) }
+    match shape.dims[..] {
+        _ if shape.is_token() => 0,
+        // Whole tiles, so there is no layout to search for.
+        [.., rows, columns] if rows % 8 == 0 && columns % TILE_WIDTH == 0 && shape.element.bits() >= 8 => {
+            shape.byte_size() as u64
+        }
+        _ => Layout::compact(shape).padded_bytes(shape),
+    }
 }
 
 impl TpuOp {
@@ -68,22 +76,28 @@ impl TpuOp {
         if is_control || matches!(self.kind, OpKind::Constant | OpKind::View) {
             return 0;
         }
-        let read = self.inputs.iter().map(|&input| self.bytes_read(func, input));
+        let mut parts: FxHashMap<Value, u64> = self.inputs.iter().map(|&input| (input, 0)).collect();
+        for node in self.members(func) {
+            for (index, operand) in node.operands.iter().enumerate() {
+                if let Some(part) = parts.get_mut(operand) {
+                    *part = part.saturating_add(window_read(func, node, index).unwrap_or(u64::MAX));
+                }
+            }
+        }
+        let read = parts.into_iter().map(|(input, part)| part.min(hbm_bytes(func.shape(input))));
         let written = self.outputs.iter().map(|&output| bytes_written(func, output));
         read.chain(written).fold(0, u64::saturating_add)
     }
+}
 
-    fn bytes_read(&self, func: &Func, input: Value) -> u64 {
-        let whole = hbm_bytes(func.shape(input));
-        let part = |node: &Node| match node.op {
-            _ if node.operands[0] != input => whole,
-            Op::Slice(_) | Op::DynamicSlice(_) | Op::Gather(_) => hbm_bytes(func.shape(node.results[0])),
-            Op::Scatter(_) => bytes_written(func, node.results[0]),
-            Op::DynamicUpdateSlice(_) => 0,
-            _ => whole,
-        };
-        let readers = self.members(func).filter(|node| node.operands.contains(&input));
-        readers.map(part).fold(0, u64::saturating_add).min(whole)
+/// The bytes that a node reads of an operand, if not all.
+fn window_read(func: &Func, node: &Node, operand: usize) -> Option<u64> {
+    match (&node.op, operand) {
+        (Op::Slice(_) | Op::DynamicSlice(_) | Op::Gather(_) | Op::Scatter(_), 0) => {
+            Some(bytes_written(func, node.results[0]))
+        }
+        (Op::DynamicUpdateSlice(_), 0) => Some(0),
+        _ => None,
     }
 }
 

@@ -6,9 +6,12 @@ use simtpu_ir::{Conditional, Func, HostCopy, Module, Node, Op, Placement, Value,
 use super::buffers::{BufferId, BufferIds, Buffers, Vacancy};
 use super::in_place::{can_overwrite, relaid_operand, updated_operand};
 use super::schedule::schedule;
-use super::{BufferKind, Sizes};
+use super::{BufferKind, Sizes, total};
 use crate::fusion::Role;
 use crate::{OpKind, TpuOp, tpu_ops};
+
+/// How many times larger than its inputs an array must be to count as generated from them.
+const LEAST_GROWTH: u64 = 8;
 
 pub fn assign<'a>(module: &Module, main: &'a Func) -> Buffers<'a> {
     let mut assigner = Assigner { buffers: Buffers::new(), sizes: Sizes::default() };
@@ -143,6 +146,7 @@ impl<'a> Assigner<'a> {
         let from_host: BufferIds = inputs.iter().copied().filter(|&input| !self.buffers[input].in_hbm).collect();
         let only_moves =
             |node: &Node| Role::of(func, node) != Role::Elementwise || func.shape(node.results[0]).rank() == 0;
+        let is_source = |node: &Node| Role::of(func, node) == Role::Source;
         let side = match lead.op {
             Op::HostCopy(HostCopy { to }) => to,
             _ if lead.info.placement == Placement::Host => Placement::Host,
@@ -156,6 +160,7 @@ impl<'a> Assigner<'a> {
             }
         };
 
+        let input_bytes = total(inputs.iter().map(|&input| self.buffers[input].bytes));
         let mut outputs = BufferIds::new();
         for (index, &output) in op.outputs.iter().enumerate() {
             let id = match self.overwritten(frame, op, index, side, &outputs) {
@@ -167,6 +172,9 @@ impl<'a> Assigner<'a> {
                 buffer.in_hbm = side == Placement::Device;
                 buffer.origin = Some(lead);
             }
+            buffer.is_generated = op.kind == OpKind::Loop
+                && input_bytes <= buffer.bytes / LEAST_GROWTH
+                && op.members(func).any(is_source);
             buffer.is_essential |= op.kind != OpKind::Loop;
             if op.kind == OpKind::Constant {
                 (buffer.is_borrowed, buffer.readers) = (true, 1);
@@ -210,12 +218,13 @@ impl<'a> Assigner<'a> {
             return (self.buffers[input].in_hbm == (side == Placement::Device)).then_some(input);
         }
         let destination = frame.values[output.index()].destination;
-        let usable = op.inputs.iter().filter_map(|&input| {
+        let usable = |&input: &Value| {
             let buffer = Some(frame.buffer(input)).filter(is_free)?;
             let is_near = self.buffers[buffer].in_hbm == (side == Placement::Device);
             (is_near && can_overwrite(func, op, input, output, destination == Some(buffer))).then_some(buffer)
-        });
-        usable.min_by_key(|&buffer| destination != Some(buffer))
+        };
+        let replaced = op.inputs.iter().find(|&&input| destination == Some(frame.buffer(input)));
+        replaced.into_iter().chain(&op.inputs).find_map(usable)
     }
 
     /// The state stays in the same buffers through all trips. What the body changes is copied first, if others need it.
@@ -228,6 +237,11 @@ impl<'a> Assigner<'a> {
                 let original = self.read(frame, operand);
                 buffer = self.temporary(frame.func, operand, node);
                 (self.buffers[buffer].in_hbm, self.buffers[buffer].readers) = (self.buffers[original].in_hbm, 1);
+            }
+            let held = &mut self.buffers[buffer];
+            if std::mem::take(&mut held.is_generated) && is_constant(index) {
+                // It is never stored, so nothing can take its place either.
+                (held.is_borrowed, held.readers) = (true, held.readers + 1);
             }
             state.push(buffer);
         }

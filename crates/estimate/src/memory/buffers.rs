@@ -34,6 +34,8 @@ pub struct Buffer<'a> {
     pub is_borrowed: bool,
     /// Whether it holds what more fusion could not do away with.
     pub is_essential: bool,
+    /// Whether it holds a broadcast or a mask, which a loop would rather make again from the little that it comes from.
+    pub is_generated: bool,
 }
 
 impl Buffer<'_> {
@@ -88,6 +90,7 @@ impl<'a> Buffers<'a> {
             readers: 0,
             is_borrowed: false,
             is_essential: false,
+            is_generated: false,
         });
         BufferId(self.all.len() - 1)
     }

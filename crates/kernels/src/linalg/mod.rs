@@ -7,7 +7,7 @@ mod field;
 mod householder;
 mod triangular;
 
-use simtpu_array::{Array, ArrayShape, Dims, ElementType, c128};
+use simtpu_array::{Array, ArrayShape, Dims, ElementType, c128, check_host_memory};
 use simtpu_ir::{Cholesky, Eigh, MatrixTransform, TriangularSolve};
 use simtpu_loops::Threads;
 use simtpu_status::Result;
@@ -124,6 +124,7 @@ pub fn eigh(Eigh { lower, sort }: Eigh, a: Array, context: Context) -> Result<[A
     let (element, [n, _]) = (a.element(), matrix_dims(&a));
     let mut a = widen(a, !lower, context)?;
     let mut values = vector_per_matrix(&a, ElementType::F64, n)?;
+    check_host_memory(a.shape().byte_size().min(n * n * a.element().size() * context.threads.count()))?;
     by_field!(element, each(&mut a, &mut values, lower, sort, context.threads));
     Ok([narrow(a, true, element, context)?, context.convert(values, element.real())?])
 }

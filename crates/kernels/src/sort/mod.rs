@@ -3,7 +3,7 @@
 mod comparator;
 mod keys;
 
-use simtpu_array::{Array, ArrayShape, Dims, ElementType, Numerics};
+use simtpu_array::{Array, ArrayShape, Dims, ElementType, Numerics, check_host_memory};
 use simtpu_ir::{Sort, TopK};
 use simtpu_loops::{Evaluator, Region, Threads};
 use simtpu_status::{Result, ensure};
@@ -16,6 +16,8 @@ use crate::movement::{by_size, transpose, transpose_back};
 
 /// The cost of sorting per element, in cheap operations.
 const ELEMENT_COST: usize = 32;
+/// The most bytes that ordering a row takes for each of its elements.
+const SCRATCH_BYTES: usize = 20;
 
 enum Method {
     Keys(Keys),
@@ -63,6 +65,7 @@ fn last_dim(x: &Array) -> usize {
 fn order_by_digits(digits: &[Array], shape: &ArrayShape, threads: &Threads) -> Result<Array> {
     let mut order = Array::for_overwrite(shape.with_element(ElementType::U32))?;
     let (len, kept) = (last_dim(&digits[0]), last_dim(&order));
+    check_host_memory(SCRATCH_BYTES * digits[0].shape().element_count().min(len * threads.count()))?;
     threads.for_each_chunk(order.as_mut_slice(), Threads::chunk_len(len * ELEMENT_COST) * kept, |start, chunk| {
         let mut sorter = KeySorter::default();
         for (order, row) in chunk.chunks_exact_mut(kept).zip(start / kept..) {
@@ -74,6 +77,7 @@ fn order_by_digits(digits: &[Array], shape: &ArrayShape, threads: &Threads) -> R
 
 fn order_by_comparing(comparator: &Region, operands: &[Array], len: usize, threads: &Threads) -> Result<Array> {
     let mut order = Array::for_overwrite(operands[0].shape().with_element(ElementType::U32))?;
+    check_host_memory(SCRATCH_BYTES * order.shape().element_count().min(len * threads.count()))?;
     let scratch = || (comparator.evaluator(), vec![Lanes::default(); 2 * operands.len()]);
     let rows = order.as_mut_slice::<u32>().chunks_exact_mut(len).enumerate();
     threads.for_each_with(rows, scratch, |(evaluator, room): &mut (Evaluator, Vec<Lanes>), (row, order)| {
