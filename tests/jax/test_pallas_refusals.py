@@ -149,6 +149,12 @@ def test_dynamic_rows_must_be_provably_aligned():
             load(lambda i, rows=rows: pl.ds(i, rows), (rows, 512), 0, x)
 
 
+def test_only_rows_can_have_a_stride():
+    np.testing.assert_array_equal(load(lambda _: np.s_[::2], (32, 128), 0, X[:, :128]), X[::2, :128])
+    with pytest.raises(MosaicError, match="last dimension cannot have a stride"):
+        load(lambda _: np.s_[:, ::4], (64, 128), 0)
+
+
 def copy_of(*index):
     def kernel(x, o):
         pltpu.sync_copy(x.at[index], o)

@@ -2,6 +2,7 @@
 
 mod damage;
 mod expansions;
+mod kernels;
 mod refusals;
 mod samples;
 

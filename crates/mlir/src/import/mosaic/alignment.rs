@@ -162,6 +162,10 @@ impl<'d> Kernel<'d> {
         vector: &ArrayShape,
         strides: &[usize],
     ) -> Result<()> {
+        if strides.last().is_some_and(|&stride| stride != 1) && vector.dims.last().is_some_and(|&size| size > 1) {
+            let advice = "Transpose the data, so that the stride runs over rows";
+            return Err(self.refuse_at(op, format_args!("the last dimension cannot have a stride. {advice}")));
+        }
         let whole = memref_type(self.document, memref)?;
         let (Some(&[first_row, first_column]), Some(&[rows, _]), Some(&Some(all_columns)), KernelMemory::Vmem, []) =
             (indices.last_chunk(), vector.dims.last_chunk(), whole.dims.last(), self.space_of(memref)?, strides)
