@@ -32,7 +32,11 @@ unsigned below(unsigned count) {
   return (unsigned)(random_state >> 33) % count;
 }
 
-bool one_in(unsigned count) { return below(count) == 0; }
+/* A round starts by making one of each object with few mistakes, or most later calls would fail at their first check.
+ */
+static bool is_starting;
+
+bool one_in(unsigned count) { return below(count) == 0 && (count <= 3 || !is_starting); }
 
 /* The newest few handles of each kind. */
 static struct Pool {
@@ -48,6 +52,7 @@ void keep(Kind kind, const void *handle) {
 static void *any_live(Kind kind) { return pools[kind].count ? pools[kind].live[below(pools[kind].count)] : NULL; }
 
 void *pick(Kind kind) {
+  if (is_starting) return any_live(kind);
   switch (below(80)) {
     case 0: return NULL;
     case 1: return any_live(below(KINDS));
@@ -181,8 +186,10 @@ int main(int argc, char **argv) {
     random_state = (uint64_t)seed * 0x9e3779b97f4a7c15u;
     memset(pools, 0, sizeof(pools));
     is_round_over = false;
+    is_starting = true;
     begin_executor_round();
     begin_pjrt_round();
+    is_starting = false;
     for (int i = 0; i < CALLS_PER_ROUND && !is_round_over; i++, calls_made++) one_in(2) ? call_executor() : call_pjrt();
     end_round();
   }

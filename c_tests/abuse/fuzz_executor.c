@@ -193,6 +193,47 @@ static void linearize(void) {
   TpuTransferManager_FreeBuffers(buffers, sizes, count);
 }
 
+/* The calls that only look at one handle. */
+static void ask_questions(void) {
+  TpuPlatform_Initialized(pick(PLATFORM)), TpuPlatform_Id(pick(PLATFORM)),
+      TpuPlatform_GetRuntimeVersion(pick(PLATFORM));
+  TpuExecutor_PlatformDeviceCount(pick(EXECUTOR)), TpuExecutor_DeallocateStream(pick(EXECUTOR), pick(STREAM));
+  TpuStream_Stream(pick(STREAM)), TpuStream_Status(pick(STREAM)), TpuTransferManager_PlatformId(pick(MANAGER));
+  TpuTopology_HostCount(pick(MESH)), TpuTopology_ChipsPerHost(pick(MESH)), TpuTopology_Version(pick(MESH));
+  TpuTopology_NumCores(pick(MESH), any_number()), TpuTopology_LogicalDevicesPerHost(pick(MESH), any_number());
+  TpuCoreLocation_Index(pick(CORE)), TpuCoreLocation_Id(pick(CORE)), TpuHostLocation_NumCores(pick(CORE), any_number());
+  SimTpu_ExecutableParameterCount(pick(EXECUTABLE)), SimTpu_ExecutableCodeSize(pick(EXECUTABLE));
+  TpuProgram_GetProgramSize(pick(PROGRAM)), TpuProgram_LogProgramMemorySummary(pick(PROGRAM));
+  TpuProgram_HasSharding(pick(PROGRAM)), TpuProgram_GetMayModifyVariables(pick(PROGRAM), host());
+  TpuExecutable_Fingerprint(pick(EXECUTABLE), host(), host());
+}
+
+/* TensorFlow's set-up of a system, each step with the previous one's answer or a part of it. */
+static void configure_system(void) {
+  int32_t cores[] = {one_in(3) ? any_number() : 4, any_number()}, *ids = NULL;
+  size_t config_size = 0, id_count = 0, mesh_size = 0;
+  char *config = NULL, *mesh = NULL;
+  ConfigureDistributedTpuOp_DoWork(&(ConfigureDistributedTpuOp_DoWork_Params){
+      sizeof(ConfigureDistributedTpuOp_DoWork_Params), NULL, below(3), cores, 0, NULL, &config_size, &config, status});
+  InitializeHostForDistributedTpuOp_DoWork(&(InitializeHostForDistributedTpuOp_DoWork_Params){
+      sizeof(InitializeHostForDistributedTpuOp_DoWork_Params), NULL, one_in(3) ? config_size / 2 : config_size, config,
+      false, true, &id_count, &ids, status});
+  const int32_t *rows[] = {ids, one_in(2) ? ids : NULL};
+  if (id_count > 0 && one_in(3)) ids[0] = any_number();
+  WaitForDistributedTpuOp_DoWork(&(WaitForDistributedTpuOp_DoWork_Params){
+      sizeof(WaitForDistributedTpuOp_DoWork_Params), NULL, below(3), one_in(3) ? id_count / 2 : id_count, rows, NULL,
+      &mesh_size, &mesh, status});
+  TpuConfigurationApi_FreeCharArray(config), TpuConfigurationApi_FreeCharArray(mesh);
+  TpuConfigurationApi_FreeInt32Array(ids);
+}
+
+static void pad_input(void) {
+  static int8_t padded[HOST_BYTES];
+  TpuExecute_RuntimeInputToPaddedData(&(TpuExecute_RuntimeInputToPaddedData_Params){
+      sizeof(TpuExecute_RuntimeInputToPaddedData_Params), NULL, host(), below(6), padded,
+      any_byte_count() % sizeof(padded), &given.elements[0], &given.shape, status});
+}
+
 /* Makes the call that `roll` falls on, and returns what is left of it. */
 static int call_one(int roll) {
 #define CALL(weight, call) \
@@ -314,6 +355,11 @@ static int call_one(int roll) {
   CALL(1, SimTpu_FreeHostChannels(take(CHANNELS)));
   CALL(4, enqueue_program());
 
+  CALL(3, ask_questions());
+  CALL(1, configure_system());
+  CALL(2, pad_input());
+  CALL(1, TpuProgram_FreeArray(TpuProgram_NewArray(any_byte_count())));
+  CALL(1, TfTpuOrdinalSelector_DequeueFromCoreSelector(pick(SELECTOR), x, y));
   CALL(1, TpuTopology_HasChip(mesh, x, y, z));
   CALL(1, keep(CORE, TpuTopology_CoreForId(mesh, x, y)));
   CALL(1, keep(CORE, TpuTopology_Core(mesh, 0, x, y, z, any_number())));

@@ -1,7 +1,7 @@
 /* Random PJRT calls. The letters of a function in pjrt.h say what its argument struct holds, field by field:
  *
- *   R E C D M B L X T S   an error, event, client, device, memory, buffer, loaded or other executable, topology or
- *                         device description. In lower case the call returns one, and after - it frees one
+ *   R E C D M B L X T S Y an error, event, client, device, memory, buffer, loaded or other executable, topology, device
+ *                         description or layout. In lower case the call returns one, and after - it frees one
  *   # 2 n                 a number; two numbers in one word; a count of bytes
  *   % [ / @ *             an element type; dimensions; strides; a layout; the host's memory
  *   $ { p =               a text; settings; a program; compile options
@@ -14,7 +14,11 @@
 
 #define LETTERS(name, letters) letters,
 static const char *const LETTERS_OF[] = {PJRT_FUNCTIONS(LETTERS)};
-static const char HANDLE_LETTERS[] = "RECDMBLXTS";
+static const char HANDLE_LETTERS[] = "RECDMBLXTSY";
+
+/* The extension for layouts, and its functions' letters. */
+enum { LAYOUTS_EXTENSION = 4 };
+static const char *const LAYOUT_LETTERS[] = {"-Y", "Y>", "C%[y", "By", "T%[y", "X", "X"};
 
 static char serialized[HOST_BYTES];
 static size_t serialized_size;
@@ -133,7 +137,8 @@ static void keep_serialized(const Word fields[4]) {
   ((void (*)(Word))fields[3])(fields[2]);
 }
 
-static void call_slot(PjrtSlot slot) {
+static void call_function(PjrtFunction function, const char *letters) {
+  const PjrtFunction *slots = GetPjrtApi()->slots;
   Call call = {.args = PJRT_ARGS(0)};
   call.next = call.args.fields;
   call.fits_host_memory = any_dims(call.dims, &call.rank);
@@ -142,7 +147,6 @@ static void call_slot(PjrtSlot slot) {
     Kind kind;
   } outputs[2];
   size_t output_count = 0;
-  const char *letters = LETTERS_OF[slot];
   for (const char *letter = letters + (*letters == '-'); *letter; letter++) {
     const char *handle = strchr(HANDLE_LETTERS, toupper(*letter));
     Kind kind = handle ? (Kind)(PJRT_ERROR + (handle - HANDLE_LETTERS)) : KINDS;
@@ -158,7 +162,7 @@ static void call_slot(PjrtSlot slot) {
   /* An older host's struct is shorter. */
   if (one_in(60)) call.args.struct_size = sizeof(Word) * below(12);
 
-  void *error = pjrt_call(slot, one_in(200) ? NULL : &call.args);
+  void *error = function(one_in(200) ? NULL : &call.args);
   if (error) {
     judge_error(error);
     one_in(8) ? keep(PJRT_ERROR, error) : (void)pjrt_ask(PJRT_Error_Destroy, (Word)error);
@@ -166,14 +170,23 @@ static void call_slot(PjrtSlot slot) {
   }
   for (size_t i = 0; i < output_count; i++) keep(outputs[i].kind, (void *)*outputs[i].field);
   if (strchr(letters, '>')) keep_serialized(&call.args.fields[1]);
-  if (slot == PJRT_Client_Create) free_to_end_waits(destroy_client, (void *)*outputs[0].field);
-  if (slot == PJRT_Event_Create) free_to_end_waits(destroy_event, (void *)*outputs[0].field);
-  if (slot != PJRT_LoadedExecutable_Execute) return;
+  if (function == slots[PJRT_Client_Create]) free_to_end_waits(destroy_client, (void *)*outputs[0].field);
+  if (function == slots[PJRT_Event_Create]) free_to_end_waits(destroy_event, (void *)*outputs[0].field);
+  if (function != slots[PJRT_LoadedExecutable_Execute]) return;
   pjrt_launches++;
   for (int row = 0; row < 2; row++) {
     keep(PJRT_EVENT, (void *)call.events[row]);
     for (int column = 0; column < 2; column++) keep(BUFFER, (void *)call.outputs[row][column]);
   }
+}
+
+static void call_slot(PjrtSlot slot) { call_function(GetPjrtApi()->slots[slot], LETTERS_OF[slot]); }
+
+static void call_layouts(void) {
+  const PjrtExtension *extension = GetPjrtApi()->extensions;
+  while (extension->kind != LAYOUTS_EXTENSION) extension = extension->next;
+  unsigned slot = below(LENGTH(LAYOUT_LETTERS));
+  call_function(extension->slots[slot], LAYOUT_LETTERS[slot]);
 }
 
 /* In an order that leads to a launch. They are drawn more often than the others. */
@@ -189,4 +202,10 @@ void begin_pjrt_round(void) {
   for (size_t i = 0; i < LENGTH(COMMON); i++) call_slot(COMMON[i]);
 }
 
-void call_pjrt(void) { call_slot(one_in(3) ? ANY(COMMON) : (PjrtSlot)below(PJRT_SLOTS)); }
+void call_pjrt(void) {
+  if (one_in(20)) {
+    call_layouts();
+  } else {
+    call_slot(one_in(3) ? ANY(COMMON) : (PjrtSlot)below(PJRT_SLOTS));
+  }
+}

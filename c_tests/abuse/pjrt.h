@@ -65,9 +65,20 @@ typedef struct {
   Word fields[30];
 } PjrtArgs;
 
+typedef void *(*PjrtFunction)(PjrtArgs *args);
+
+typedef struct PjrtExtension {
+  size_t struct_size;
+  int kind;
+  const struct PjrtExtension *next;
+  PjrtFunction slots[];
+} PjrtExtension;
+
 typedef struct {
-  Word header_and_version[5];
-  void *(*slots[PJRT_SLOTS])(void *args);
+  size_t struct_size;
+  const PjrtExtension *extensions;
+  Word version[3];
+  PjrtFunction slots[PJRT_SLOTS];
 } PjrtApi;
 
 const PjrtApi *GetPjrtApi(void);

@@ -226,6 +226,7 @@ static long work_until(Worker workers[THREADS], long count) {
 static void leave_work_queued(Worker *worker) {
   memset(worker->input, 0, BYTES);
   SE_DeviceMemoryBase memory = TpuExecutor_Allocate(executors[worker->device], BYTES, 0);
+  TpuExecutor_MemcpyFromHost(executors[worker->device], worker->launches, &memory, worker->input, BYTES, NULL);
   Word buffer = upload(worker);
   for (int i = 0; i < LEFT_QUEUED; i++) {
     if (memory.opaque) queue_launch(worker, i ? step : endless, &memory, false);

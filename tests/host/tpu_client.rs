@@ -59,7 +59,8 @@ fn the_compact_layout_pads_least() -> Result<()> {
 
 #[test]
 fn tuples_share_the_memory_of_their_elements() -> Result<()> {
-    let devices = client().local_devices();
+    // Unchecked, since it reads the zeros of new memory.
+    let devices = TpuClient::new(&platform_with("check", "off"))?.local_devices();
     let (device, executor) = (&devices[1], devices[1].executor()?);
     let one = TpuBuffer::from_literal(device, &Literal::scalar(1))?;
     let zeros = TpuBuffer::allocate(device, &parse_shape("(f32[2], ())")?)?;

@@ -5,9 +5,6 @@ use std::time::Duration;
 
 use simtpu_topology::{Location, Slice};
 
-/// What it takes to start a copy, and to cross each link. An estimate of ours.
-const LATENCY: Duration = Duration::from_micros(1);
-
 /// A moment on the simulated clock, which starts at zero and which only work advances.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SimTime(u64);
@@ -39,12 +36,12 @@ impl Add<Duration> for SimTime {
 
 /// The time to copy `bytes` between two devices of `slice`, where `None` is the host.
 pub fn copy_time(slice: &Slice, from: Option<&Location>, to: Option<&Location>, bytes: u64) -> Duration {
-    let chip = slice.chip();
+    let (chip, pace) = (slice.chip(), &slice.chip().pace);
     let (bytes_per_second, hops) = match from.zip(to).and_then(|(from, to)| slice.hops(from, to)) {
         // Each byte is both read and written.
-        Some(0) => (chip.hbm_bytes_per_second / 2.0, 0),
-        Some(hops) => (chip.link_bytes_per_second, hops as u32),
+        Some(0) => (chip.hbm_bytes_per_second * pace.hbm_efficiency / 2.0, 0),
+        Some(hops) => (chip.link_bytes_per_second * pace.link_efficiency, hops),
         None => (chip.host_bytes_per_second, 0),
     };
-    LATENCY * (1 + hops) + Duration::from_secs_f64(bytes as f64 / bytes_per_second)
+    Duration::from_secs_f64(pace.dma_seconds + hops as f64 * pace.hop_seconds + bytes as f64 / bytes_per_second)
 }

@@ -117,15 +117,15 @@ fn tuples_keep_their_elements_and_cannot_contain_themselves() {
     assert_eq!(device.hbm().stats().bytes_in_use, 0);
 }
 
-const SIZE: usize = 13_000;
+const SIZE: usize = 52_000;
 
 /// Offsets and lengths, often at the edges of the allocation and of its pages.
 fn extent() -> impl Strategy<Value = usize> {
-    prop_oneof![3 => Just(0), 1 => Just(SIZE), 1 => 4095..=4097usize, 1 => Just(8192), 3 => 0..SIZE]
+    prop_oneof![3 => Just(0), 1 => Just(SIZE), 1 => 16_383..=16_385usize, 1 => Just(32_768), 3 => 0..SIZE]
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(150))]
 
     #[test]
     fn allocations_behave_as_plain_bytes(

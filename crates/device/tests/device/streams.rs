@@ -42,8 +42,8 @@ fn timers_read_the_simulated_cost_of_copies() {
         timer.stop(&stream).unwrap();
         timer.elapsed().unwrap().as_micros()
     };
-    // 4.5 GB is read and written at 819 GB/s, or crosses links at 45 GB/s.
-    assert_eq!([0, 1, 7].map(time_copy_to), [10_990, 100_002, 100_005]);
+    // 4.5 GB is read and written at 90% of 819 GB/s, or crosses links at 83% of 45 GB/s.
+    assert_eq!([0, 1, 7].map(time_copy_to), [12_210, 120_483, 120_486]);
     assert_fails(Timer::new().stop(&stream), "never started");
 }
 
