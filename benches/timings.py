@@ -1,13 +1,18 @@
 """Compares simtpu's estimates with the measurements on real TPUs in timings.csv, as a table for docs/time.md.
 
-Each workload is compiled for its slice, and nothing runs. Fails if the median error is over the limit.
+Each workload is compiled for its slice, and nothing is computed. Fails if an error is over its limit.
 """
 
 import csv
+import functools
+import json
 import math
+import os
 import re
 import statistics
+import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +21,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pallas_matmuls
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-MEDIAN_ERROR_LIMIT = 0.10
+MEDIAN_ERROR_LIMIT, KERNEL_ERROR_LIMIT = 0.10, 0.25
 # What a measurement by the host's clock includes, and `estimated_seconds` does not.
 DISPATCH_SECONDS = 110e-6
 DTYPES = {"bf16": jnp.bfloat16, "f32": jnp.float32, "s32": jnp.int32}
@@ -28,6 +34,7 @@ DTYPES = {"bf16": jnp.bfloat16, "f32": jnp.float32, "s32": jnp.int32}
 FITTED = {
     ("v5e", "matmul bf16[8192,8192] @ bf16[8192,8192]"): "matrix efficiency",
     ("v5e", "all-gather of bf16[512,8192] on 4x8"): "link efficiency",
+    ("v5e", "8192 in blocks of 128x128x128"): "cycles per grid step",
     ("tpu7x", "copy of 2 MiB"): "DMA latency",
     ("tpu7x", "copy of 8192 MiB"): "HBM efficiency",
     ("tpu7x", "gather of s32[4194304] rows of s32[4096,128]"): "cycles per index",
@@ -119,6 +126,24 @@ def all_gather(row: Row) -> Estimate:
     return Estimate(name, seconds, counted_bytes=6 * math.prod(part) * np.dtype(whole[1]).itemsize)
 
 
+def dense_kernel(row: Row) -> Estimate:
+    blocks = {name: int(size) for name, size in re.findall(r"(b[mkn])=(\d+)", row.workload)}
+    options = {option: option in row.workload for option in ("transposed", "relu")}
+    seconds = on_one_device(row, functools.partial(pallas_matmuls.dense, **blocks, **options), row.arrays())
+    name = f"{row.arrays()[0][0][0]} in blocks of {'x'.join(map(str, blocks.values()))}"
+    return Estimate(", ".join([name, *(option for option, is_on in options.items() if is_on)]), seconds)
+
+
+def sparse_kernel(function: str, name: str, row: Row) -> Estimate:
+    """Prefetched tables decide what these do, so their time comes from a dry run."""
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        settings = {"SIMTPU_TOPOLOGY": f"{row.chip}:1x1", "SIMTPU_DRY": "1", "SIMTPU_REPORT": str(report)}
+        subprocess.run([sys.executable, pallas_matmuls.__file__, function], env=os.environ | settings, check=True)
+        (kernel,) = json.loads(report.read_text(encoding="utf-8"))["kernels"]
+    return Estimate(f"{pallas_matmuls.SPARSE_SIZE}, {name}", kernel["estimated_seconds"])
+
+
 # By how a row's workload starts.
 WORKLOADS: dict[str, Callable[[Row], Estimate]] = {
     "jnp.matmul": matmul,
@@ -128,6 +153,9 @@ WORKLOADS: dict[str, Callable[[Row], Estimate]] = {
     "jit jnp.take": gather,
     "single-device HBM copy": copy,
     "all-gather": all_gather,
+    "Pallas matmul,": dense_kernel,
+    "Pallas block-sparse": functools.partial(sparse_kernel, "sparse_left", "a tenth of the left blocks"),
+    "Pallas matmul skipping": functools.partial(sparse_kernel, "masked_result", "the lower triangle of the result"),
 }
 
 
@@ -144,10 +172,10 @@ def summary(label: str, errors: list[float]) -> str:
     return f"{label}: {len(errors)} rows, median error {statistics.median(errors):.1%}, worst {max(errors):.1%}"
 
 
-def compare(title: str, rows: list[Row]) -> bool:
-    """Prints the rows that have a workload here, and returns whether their median error is within the limit."""
+def compare(title: str, rows: list[Row]) -> list[tuple[float, float]]:
+    """Prints the rows that have a workload here, and returns the measured and the estimated seconds of each."""
     print("| Chip | Workload | Measured, µs | Estimate, µs | Error | Fitted |\n|---|---|--:|--:|--:|---|")
-    errors, held_out = [], []
+    errors, held_out, pairs = [], [], []
     for row in rows:
         workload = next((make for start, make in WORKLOADS.items() if row.workload.startswith(start)), None)
         if workload is None:
@@ -156,19 +184,25 @@ def compare(title: str, rows: list[Row]) -> bool:
         measured, fitted = measured_seconds(row, estimate), FITTED.get((row.chip, estimate.name), "")
         error = estimate.seconds / measured - 1
         errors.append(abs(error))
+        pairs.append((measured, estimate.seconds))
         if not fitted:
             held_out.append(abs(error))
         figures = f"{measured * 1e6:,.1f} | {estimate.seconds * 1e6:,.1f} | {error:+.1%}"
         print(f"| {row.chip} | {estimate.name} | {figures} | {fitted} |")
     print(f"\n{summary(title, errors)}\n{summary('Not fitted', held_out)}\n")
-    return statistics.median(errors) <= MEDIAN_ERROR_LIMIT
+    return pairs
 
 
 def main() -> int:
     with Path(__file__).with_name("timings.csv").open(encoding="utf-8") as file:
         rows = [Row(**fields) for fields in csv.DictReader(file)]
-    passed = compare("Ops and collectives", [row for row in rows if not row.workload.startswith("Pallas")])
-    return 0 if passed else 1
+    ops = compare("Ops and collectives", [row for row in rows if not row.workload.startswith("Pallas")])
+    median = statistics.median(abs(estimated / measured - 1) for measured, estimated in ops)
+
+    kernels = compare("Pallas kernels", [row for row in rows if row.workload.startswith("Pallas")])
+    worst = max(abs(estimated - measured) / (measured + DISPATCH_SECONDS) for measured, estimated in kernels)
+    print(f"- With dispatch, as they were published: worst {worst:.1%}")
+    return 0 if median <= MEDIAN_ERROR_LIMIT and worst <= KERNEL_ERROR_LIMIT else 1
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import pallas as pl
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -62,3 +63,17 @@ def test_a_trace_shows_the_branches_and_iterations_that_ran(tmp_path):
         (lines,) = device_lines(tmp_path / str(trips)).values()
         names = [op.name[1:].split(".")[0] for op in lines["XLA Ops"]]
         assert [name for name in names if name in ("dot", "sort")] == expected
+
+
+def test_a_kernel_appears_once_under_its_own_name(tmp_path):
+    def double(x_ref, out_ref):
+        out_ref[...] = 2 * x_ref[...]
+
+    x = jnp.ones((8, 128))
+    kernel = pl.pallas_call(double, out_shape=jax.ShapeDtypeStruct(x.shape, x.dtype), name="double")
+    program = jax.jit(lambda x: lax.fori_loop(0, 3, lambda _, x: jnp.sort(x), kernel(x)))
+    with jax.profiler.trace(tmp_path):
+        program(x).block_until_ready()
+    (lines,) = device_lines(tmp_path).values()
+    names = [op.name.split()[0].split(".")[0] for op in lines["XLA Ops"]]
+    assert [name for name in names if name in ("%double", "%sort")] == ["%double", "%sort", "%sort", "%sort"]

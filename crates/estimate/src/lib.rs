@@ -11,4 +11,4 @@ mod time;
 
 pub use fusion::{OpKind, TpuOp, hbm_bytes, tpu_ops};
 pub use memory::{BufferKind, BufferUse, Fit, Footprint, KNOWN_ERROR_PERCENT, MemoryEstimate};
-pub use time::{Bound, Clock, CostAnalysis, Event, OpTime, Path, Rates, Reading, Timing, Visits, Work, trip_count};
+pub use time::{Bound, Clock, CostAnalysis, Event, OpTime, Path, Rates, Reading, Timing, Visits, Work};

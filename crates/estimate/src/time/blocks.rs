@@ -9,7 +9,8 @@ use simtpu_ir::{Func, Groups, Module, Node, NodeInfo, Op, Peer, Placement, RecvO
 use super::boundary::{copied_results, is_needless_copy};
 use super::overlap::{Task, Unit, overlap};
 use super::torus::Torus;
-use super::{Block, OpTime, Rates, Work, kernel, trip_count};
+use super::trips::trip_count;
+use super::{Block, OpTime, Rates, Work, kernel};
 use crate::{OpKind, TpuOp, hbm_bytes, tpu_ops};
 
 /// The scalar unit has its operands at hand, but must wait for each result. Presumed.

@@ -85,14 +85,6 @@ impl<'a> Clock<'a> {
         self.advance(block, if estimate > 0.0 { seconds / estimate } else { 1.0 });
     }
 
-    /// Counts runs of a block that were not made one by one.
-    pub fn repeat(&mut self, block: u32, times: f64) {
-        self.seconds += times * self.estimate(block);
-        if let Some(path) = &mut self.path {
-            path.visits.add(block as usize, times);
-        }
-    }
-
     /// A clock at zero, for some of the cores to go their own way with.
     #[must_use]
     pub fn fork(&self) -> Self {
@@ -115,9 +107,12 @@ impl<'a> Clock<'a> {
 
     #[inline]
     fn advance(&mut self, block: u32, weight: f64) {
-        self.repeat(block, weight);
-        if let Some(path) = self.path.as_mut().filter(|path| path.order.len() < MAX_ORDER) {
-            path.order.push((block, weight as f32));
+        self.seconds += weight * self.estimate(block);
+        if let Some(path) = &mut self.path {
+            path.visits.add(block as usize, weight);
+            if path.order.len() < MAX_ORDER {
+                path.order.push((block, weight as f32));
+            }
         }
     }
 

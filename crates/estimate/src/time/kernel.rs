@@ -8,7 +8,8 @@ use simtpu_ir::{
     StatedCost, Value,
 };
 
-use super::{Rates, Work, trip_count};
+use super::trips::trip_count;
+use super::{Rates, Work};
 
 impl Rates {
     /// What a core spends between two steps of a grid, with no unit at work.

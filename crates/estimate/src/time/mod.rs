@@ -26,7 +26,6 @@ use simtpu_topology::Slice;
 pub use self::clock::{Clock, Path, Reading, Visits};
 pub use self::rates::Rates;
 pub use self::timeline::Event;
-pub use self::trips::trip_count;
 pub use self::work::{Bound, Work};
 
 /// The times of a program's ops on given devices.

@@ -101,6 +101,8 @@ struct Breakdown {
 
 #[derive(Message)]
 struct MemoryAccessed {
+    #[prost(int32, tag = "1")]
+    operation: i32,
     #[prost(uint64, tag = "2")]
     memory_space: u64,
     #[prost(uint64, tag = "3")]
@@ -108,9 +110,13 @@ struct MemoryAccessed {
 }
 
 impl Value {
-    /// A breakdown which says that so many bytes were in HBM.
+    /// A breakdown which says that so many bytes were in HBM. XProf adds reads to writes, so all count as reads.
     pub fn in_hbm(bytes: u64) -> Self {
-        Self::Bytes(Breakdown { accessed: MemoryAccessed { memory_space: 1, bytes } }.encode_to_vec())
+        const READ: i32 = 1;
+        const HBM: u64 = 1;
+        Self::Bytes(
+            Breakdown { accessed: MemoryAccessed { operation: READ, memory_space: HBM, bytes } }.encode_to_vec(),
+        )
     }
 }
 

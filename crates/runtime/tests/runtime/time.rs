@@ -1,10 +1,11 @@
 //! The simulated clock, against the estimate and against the record.
 
 use simtpu_device::block_on;
-use simtpu_ir::DeviceAssignment;
+use simtpu_ir::{DeviceAssignment, Module};
+use simtpu_reference::Generator;
 use simtpu_runtime::{Detail, Executable, Platform};
 
-use crate::harness::{ADD, array, compile, launch, platform, run_apart};
+use crate::harness::{ADD, array, compile, launch, platform, run_apart, run_together};
 
 /// A loop over a vector, whose counter starts at `START` and goes on by `STEP` while it is `DIRECTION` to `LIMIT`.
 const LOOP: &str = "HloModule counting
@@ -91,6 +92,27 @@ fn a_timeline_of_a_long_loop_is_cut_but_ends_on_time() {
     assert!((1000..10_000).contains(&shown), "{shown}");
     let whole = events.iter().find(|event| event.op.category == "while").unwrap();
     assert_close(whole.start + whole.duration, seconds);
+}
+
+/// The plan and the estimate number their blocks apart, and this fails if they come to disagree.
+#[test]
+fn the_ops_of_random_programs_fill_their_runs() {
+    let platform = platform(&[("numerics", "ieee")]);
+    let recorder = platform.start_recorder(Detail::Timeline);
+    for seed in 0..80 {
+        let program = Generator::default().program(seed);
+        let executable = compile(&platform, &simtpu_hlo::to_text(&Module::new(program.func))).unwrap();
+        run_together(&platform, &executable, vec![program.arguments]).unwrap();
+    }
+    let recording = recorder.snapshot();
+    for run in &recording.runs {
+        let (timing, seconds) = (&recording.programs[run.program].timing, run.elapsed.as_secs_f64());
+        assert_close(timing.ops(&run.path.visits).map(|(op, times)| op.seconds * times).sum(), seconds);
+        let events = timing.timeline(&run.path);
+        let leaves = events.iter().filter(|event| !matches!(event.op.category, "while" | "conditional"));
+        assert_close(leaves.map(|event| event.op.seconds).sum(), seconds);
+        assert_close(events.iter().map(|event| event.start + event.duration).fold(0.0, f64::max), seconds);
+    }
 }
 
 #[test]
