@@ -6,20 +6,24 @@ use simtpu_status::{Result, internal};
 
 use crate::lower::Lowering;
 use crate::reduce::Reduction;
-use crate::sweep::Sweep;
+use crate::sweep::Map;
+use crate::update::Update;
 use crate::{FloatMode, Threads};
 
 /// A function ready to run, made of elementwise ops, iotas, constants and reshapes.
 ///
 /// It may also broadcast, transpose, reverse and slice, but not what it has computed, unless that is one element.
-/// Either its results have equally many elements, or they are those of a reduce, which is its last node.
+/// It may concatenate, pad without interior padding and slice dynamically what is in memory.
+/// Either its results have equally many elements, or they are those of its last node, a reduce or a
+/// dynamic-update-slice.
 pub struct Loop {
     plan: Plan,
     numerics: Numerics,
 }
 
 enum Plan {
-    Map(Box<Sweep>),
+    Map(Box<Map>),
+    Update(Box<Update>),
     Reduce(Box<Reduction>),
 }
 
@@ -45,6 +49,11 @@ impl Loop {
             Some((root, body)) if matches!(root.op, Op::Reduce(_)) && root.results[..] == *func.results() => {
                 Plan::Reduce(Box::new(Reduction::prepare(func, body, root, numerics)?))
             }
+            Some((root, body))
+                if matches!(root.op, Op::DynamicUpdateSlice(_)) && root.results[..] == *func.results() =>
+            {
+                Plan::Update(Box::new(Update::prepare(func, body, root, numerics)?))
+            }
             _ => {
                 let shapes: Vec<_> = func.shapes(func.results()).into_iter().cloned().collect();
                 let positions = shapes.first().map_or(0, ArrayShape::element_count);
@@ -52,7 +61,7 @@ impl Loop {
                     return Err(internal!("the results of `{}` differ in size, so it is not one loop", func.name()));
                 }
                 let lowering = Lowering::of_arrays(func, func.nodes(), positions, numerics)?;
-                Plan::Map(Sweep::new(lowering.finish(func.results()), shapes))
+                Plan::Map(Map::new(lowering.finish(func.results()), shapes))
             }
         };
         Ok(Self { plan, numerics })
@@ -62,7 +71,8 @@ impl Loop {
     pub fn run(&self, operands: Vec<Array>, threads: &Threads) -> Result<Vec<Array>> {
         let _mode = FloatMode::of(self.numerics);
         match &self.plan {
-            Plan::Map(sweep) => sweep.run(operands, threads),
+            Plan::Map(map) => map.run(operands, threads),
+            Plan::Update(update) => update.run(operands, threads),
             Plan::Reduce(reduction) => reduction.run(operands, threads),
         }
     }

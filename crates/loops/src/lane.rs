@@ -92,10 +92,9 @@ pub mod native {
     pub type C128 = simtpu_array::c128;
 }
 
-/// From stored elements of a type narrower than its lane, to lanes.
+/// From stored elements of a type narrower than its lane, to lanes. A chain does that for bf16.
 pub fn widen(element: ElementType) -> Primitive {
     match (element, element.minifloat(), element.kind(), element.size()) {
-        (ElementType::BF16, ..) => lanewise!(|bits: u16| narrow::from_bf16(bits)),
         (ElementType::F16, ..) => lanewise!(|bits: u16| narrow::from_f16(bits)),
         (_, Some(format), ..) => {
             let values = LazyLock::new(move || decode_all(format));
@@ -120,11 +119,10 @@ fn decode_all(format: Minifloat) -> Box<[f32; 256]> {
     Box::new(std::array::from_fn(|bits| format.decode(bits as u16) as f32))
 }
 
-/// From any lanes to stored elements of a narrower type: floats round, and integers wrap.
+/// From any lanes to stored elements of a narrower type other than bf16: floats round, and integers wrap.
 pub fn narrow(element: ElementType) -> Primitive {
     let unused = 32 - element.bits() as u32;
     match (element, element.minifloat(), element.kind(), element.size()) {
-        (ElementType::BF16, ..) => lanewise!(|x: f32| narrow::to_bf16(x)),
         (ElementType::F16, ..) => lanewise!(|x: f32| narrow::to_f16(x)),
         (_, Some(format), ..) => Primitive::plain(move |result, [lanes, ..]| {
             let _mode = FloatMode::enter(false);

@@ -5,8 +5,9 @@
 //!
 //! - `lower` turns ops on every element type into primitives on a few `lane` types, and movement into `view`s;
 //! - `program` schedules the primitives and runs them on one block;
-//! - `sweep` and `reduce` cover whole arrays with blocks, in an order that does not depend on the [`Threads`].
+//! - `sweep`, `update` and `reduce` cover whole arrays with blocks, in an order that does not depend on the [`Threads`].
 
+mod feed;
 mod float_mode;
 mod fused;
 mod lane;
@@ -18,6 +19,7 @@ mod reduce;
 mod region;
 mod sweep;
 mod threads;
+mod update;
 mod view;
 
 pub use float_mode::FloatMode;

@@ -15,20 +15,29 @@ impl Primitive {
         Self(Box::new(body))
     }
 
-    /// Compiles `body` for each instruction set, and picks the best that this processor has. Only what is inlined
-    /// into the body gains.
+    /// As [`vectorize`] does.
     pub fn vectorized(body: impl Fn(&mut [u8], &Operands) + Send + Sync + 'static) -> Self {
+        Self::plain(move |result, operands| {
+            vectorize(
+                #[inline(always)]
+                || body(result, operands),
+            );
+        })
+    }
+
+    /// Also compiles `body` for AVX-512, which pays where a body does much arithmetic on each lane.
+    pub fn widest(body: impl Fn(&mut [u8], &Operands) + Send + Sync + 'static) -> Self {
         #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = fearless_simd::Level::new().as_avx2() {
+        if let Some(avx512) = fearless_simd::Level::new().as_avx512() {
             return Self::plain(move |result, operands| {
                 fearless_simd::Simd::vectorize(
-                    avx2,
+                    avx512,
                     #[inline(always)]
                     || body(result, operands),
                 );
             });
         }
-        Self::plain(body)
+        Self::vectorized(body)
     }
 
     #[inline]
@@ -37,10 +46,22 @@ impl Primitive {
     }
 }
 
+/// Compiles `body` for the baseline and for AVX2, and runs the one that suits this processor. Only what is inlined into
+/// it gains. Both give the same bits, since Rust never fuses floating-point operations.
+#[inline(always)]
+pub fn vectorize(body: impl FnOnce()) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = fearless_simd::Level::new().as_avx2() {
+        return fearless_simd::Simd::vectorize(avx2, body);
+    }
+    body();
+}
+
 /// A [`Primitive`] that applies a function of one to three elements to each lane. It is vectorised unless the
-/// function is marked `plain`.
+/// function is marked `plain` or `widest`.
 macro_rules! lanewise {
     (plain $($function:tt)+) => { lanewise!(@plain $($function)+) };
+    (widest $($function:tt)+) => { lanewise!(@widest $($function)+) };
     (@$build:ident |$a:ident: $ta:ty| $body:expr) => { lanewise!(@$build map1 ($a: $ta) $body) };
     (@$build:ident |$a:ident: $ta:ty, $b:ident: $tb:ty| $body:expr) => {
         lanewise!(@$build map2 ($a: $ta, $b: $tb) $body)
@@ -100,15 +121,8 @@ pub fn copy() -> Primitive {
     Primitive::plain(|result, [source, ..]| result.copy_from_slice(source))
 }
 
-/// Repeats one element of `size` bytes.
-pub fn fill(size: usize) -> Primitive {
-    with_bits!(size, Bits => Primitive::vectorized(
-        #[inline(always)]
-        |result, [element, ..]| cast_slice_mut::<_, Bits>(result).fill(cast_slice(element)[0]),
-    ))
-}
-
-/// Picks between elements of `size` bytes by a predicate, and keeps their bits.
+/// Picks by a predicate between elements whose `size` in bytes is not that of a chain's lanes, and keeps their bits.
 pub fn select(size: usize) -> Primitive {
-    with_bits!(size, Bits => lanewise!(|pick: u8, yes: Bits, no: Bits| if pick != 0 { yes } else { no }))
+    with_bits!(size, Bits => lanewise!(|pick: u8, yes: Bits, no: Bits| if pick != 0 { yes } else { no });
+        1 => u8, 2 => u16, 8 => u64, _ => u128)
 }

@@ -5,9 +5,10 @@ use simtpu_ir::Func;
 use simtpu_status::{Result, unsupported};
 use smallvec::SmallVec;
 
+use crate::feed::Feeds;
 use crate::lower::Lowering;
-use crate::program::{BLOCK, Input, Machine, Program, Source};
-use crate::sweep::{Feed, sweep};
+use crate::program::{BLOCK, Inputs, Machine, Program};
+use crate::sweep::Sweep;
 use crate::view::View;
 use crate::{FloatMode, Threads};
 
@@ -35,7 +36,8 @@ impl Region {
         let is_single = |operand: &Array| operand.shape().element_count() == 1;
         let widest = operands.iter().max_by_key(|operand| (!is_single(operand), operand.dims().len()));
         let dims = widest.map(|operand| operand.shape().dims.clone()).unwrap_or_default();
-        let views = operands.iter().map(|x| if is_single(x) { View::repeating(0) } else { View::dense() }).collect();
+        let view = |(index, x)| if is_single(x) { View::repeating(index) } else { View::dense(index) };
+        let views = operands.iter().enumerate().map(view).collect();
         let _mode = FloatMode::of(self.numerics);
         self.map_views(operands, views, &dims, threads)
     }
@@ -48,10 +50,9 @@ impl Region {
         dims: &[usize],
         threads: &Threads,
     ) -> Result<Vec<Array>> {
-        let feeds: Vec<_> = (0..).zip(views).map(|(index, view)| Feed::operand(index, view)).collect();
         let shapes: Vec<_> =
             self.results.iter().map(|&element| ArrayShape::new(element, dims.iter().copied())).collect();
-        sweep(&self.program, &feeds, operands, &shapes, threads)
+        Sweep::new(Feeds::of_operands(views), shapes).run(&self.program, operands, threads)
     }
 
     /// One thread's means to call the region on a few elements at a time, in that thread's [`FloatMode`].
@@ -59,8 +60,8 @@ impl Region {
         let buffer = |element: &ElementType| vec![0; Evaluator::LANES * element.size() / size_of::<u128>()];
         Evaluator {
             region: self,
-            machine: Machine::new(&self.program, Evaluator::LANES, &[]),
-            dense: View::dense(),
+            machine: Machine::new(&self.program, &Inputs::NONE),
+            views: (0..self.parameters.len()).map(View::dense).collect(),
             results: self.results.iter().map(buffer).collect(),
             len: 0,
         }
@@ -70,7 +71,7 @@ impl Region {
 pub struct Evaluator<'a> {
     region: &'a Region,
     machine: Machine<'a>,
-    dense: View,
+    views: Vec<View>,
     results: Vec<Vec<u128>>,
     len: usize,
 }
@@ -82,11 +83,9 @@ impl Evaluator<'_> {
     /// Calls the region once per element of the arguments, which are equally long runs of arrays' bytes.
     pub fn run(&mut self, arguments: &[&[u8]]) {
         self.len = arguments.first().map_or(1, |bytes| bytes.len() / self.region.parameters[0].size());
-        let input = |&bytes| Input { source: Source::Elements(bytes), view: &self.dense };
-        let inputs: SmallVec<[_; 8]> = arguments.iter().map(input).collect();
         let mut outputs: SmallVec<[_; 4]> =
             self.results.iter_mut().map(|words| bytemuck::cast_slice_mut(words)).collect();
-        self.machine.run(&inputs, 0, self.len, &mut outputs, 0);
+        self.machine.run(&Inputs { views: &self.views, sources: arguments, ..Inputs::NONE }, 0, self.len, &mut outputs);
     }
 
     /// The elements of one result of the last run.

@@ -5,164 +5,102 @@ use simtpu_status::Result;
 use smallvec::SmallVec;
 
 use crate::Threads;
-use crate::program::{BLOCK, Cell, Input, Machine, Program, Source};
-use crate::view::View;
+use crate::feed::Feeds;
+use crate::program::{Inputs, Machine, Program};
 
 /// Smaller results are cheaper to allocate than to find a dead operand for.
 const LEAST_REUSED: usize = 256;
+/// Tasks are cut at multiples of this many positions.
+const GRAIN: usize = 256;
 
-#[derive(Clone)]
-pub enum Origin {
-    Operand(usize),
-    Constant(Array),
-    /// The numbers below `count`.
-    Indices {
-        count: usize,
-    },
-}
-
-impl Origin {
-    #[inline]
-    pub fn array<'a>(&'a self, operands: &'a [Array]) -> Option<&'a Array> {
-        match self {
-            Self::Operand(index) => Some(&operands[*index]),
-            Self::Constant(array) => Some(array),
-            Self::Indices { .. } => None,
-        }
-    }
-}
-
-/// What one input of a program reads.
-pub struct Feed {
-    pub origin: Origin,
-    pub view: View,
-}
-
-impl Feed {
-    pub fn operand(index: usize, view: View) -> Self {
-        Self { origin: Origin::Operand(index), view }
-    }
-}
-
-pub type Inputs<'a> = SmallVec<[Input<'a>; 8]>;
-
-#[inline]
-pub fn inputs<'a>(feeds: &'a [Feed], operands: &'a [Array]) -> Inputs<'a> {
-    let source = |feed: &'a Feed| feed.origin.array(operands).map_or(Source::Indices, |x| Source::Elements(x.bytes()));
-    feeds.iter().map(|feed| Input { source: source(feed), view: &feed.view }).collect()
-}
-
-/// The arguments of [`sweep`] that are the same on every run.
-pub struct Sweep {
+/// A program that is always applied in the same way.
+pub struct Map {
     pub program: Program,
-    pub feeds: Vec<Feed>,
+    pub sweep: Sweep,
+}
+
+impl Map {
+    pub fn new((program, feeds): (Program, Feeds), shapes: Vec<ArrayShape>) -> Box<Self> {
+        Box::new(Self { program, sweep: Sweep::new(feeds, shapes) })
+    }
+
+    #[inline]
+    pub fn run(&self, operands: Vec<Array>, threads: &Threads) -> Result<Vec<Array>> {
+        self.sweep.run(&self.program, operands, threads)
+    }
+}
+
+/// What a program is applied to, and the arrays that it writes, which have equally many elements.
+pub struct Sweep {
+    pub feeds: Feeds,
     shapes: Vec<ArrayShape>,
+    positions: usize,
+    /// Pairs of an input and its operand, which a result may overwrite.
+    donors: Vec<(usize, usize)>,
 }
 
 impl Sweep {
-    pub fn new((program, feeds): (Program, Vec<Feed>), shapes: Vec<ArrayShape>) -> Box<Self> {
-        Box::new(Self { program, feeds, shapes })
+    pub fn new(feeds: Feeds, shapes: Vec<ArrayShape>) -> Self {
+        let positions = shapes.first().map_or(0, ArrayShape::element_count);
+        let donors = if positions >= LEAST_REUSED { feeds.sole_readers() } else { Vec::new() };
+        Self { feeds, shapes, positions, donors }
     }
 
-    pub fn run(&self, operands: Vec<Array>, threads: &Threads) -> Result<Vec<Array>> {
-        sweep(&self.program, &self.feeds, operands, &self.shapes, threads)
+    /// The results come in the operands' list, so that a small run allocates nothing.
+    pub fn run(&self, program: &Program, mut arrays: Vec<Array>, threads: &Threads) -> Result<Vec<Array>> {
+        let (operand_count, mut in_place) = (arrays.len(), SmallVec::<[_; 4]>::new());
+        for (output, shape) in self.shapes.iter().enumerate() {
+            let fits = |x: &Array| {
+                x.element().size() == shape.element.size() && x.bytes().len() == shape.byte_size() && x.is_unique()
+            };
+            let result = match self.donors.iter().find(|&&(_, operand)| fits(&arrays[operand])) {
+                Some(&(input, operand)) => {
+                    in_place.push((input, output));
+                    std::mem::replace(&mut arrays[operand], Array::token()).reinterpret(shape.clone())?
+                }
+                None => Array::for_overwrite(shape.clone())?,
+            };
+            arrays.push(result);
+        }
+        if self.positions > 0 {
+            let (operands, results) = arrays.split_at_mut(operand_count);
+            let mut outputs = SmallVec::<[_; 8]>::new();
+            results.iter_mut().for_each(|result| outputs.push(result.bytes_mut()));
+            self.feeds.with_inputs(operands, &in_place, |inputs| self.fill(program, inputs, &mut outputs, threads));
+        }
+        arrays.drain(..operand_count);
+        Ok(arrays)
     }
-}
 
-/// The arrays that `program` writes, which have these `shapes` and so all the same number of elements.
-pub fn sweep(
-    program: &Program,
-    feeds: &[Feed],
-    mut operands: Vec<Array>,
-    shapes: &[ArrayShape],
-    threads: &Threads,
-) -> Result<Vec<Array>> {
-    let positions = shapes.first().map_or(0, ArrayShape::element_count);
-    if positions == 1 {
-        return sweep_single(program, feeds, operands, shapes);
-    }
-    let (mut results, mut reused) = (Vec::with_capacity(shapes.len()), SmallVec::<[_; 4]>::new());
-    for (output, shape) in shapes.iter().enumerate() {
-        results.push(match (positions >= LEAST_REUSED).then(|| take_donor(feeds, &mut operands, shape)).flatten() {
-            Some((input, donor)) => {
-                reused.push((input, output));
-                donor.reinterpret(shape.clone())?
-            }
-            None => Array::for_overwrite(shape.clone())?,
+    fn fill(&self, program: &Program, inputs: &Inputs, outputs: &mut [&mut [u8]], threads: &Threads) {
+        let chunk = task_len(program, self.positions, threads);
+        if chunk >= self.positions {
+            return Machine::new(program, inputs).run(inputs, 0, self.positions, outputs);
+        }
+        let sized = outputs.iter_mut().zip(program.output_sizes());
+        let mut chunks: SmallVec<[_; 4]> = sized.map(|(output, size)| output.chunks_mut(chunk * size)).collect();
+        let tasks = (0..self.positions)
+            .step_by(chunk)
+            .map(|first| (first, chunks.iter_mut().filter_map(Iterator::next).collect::<SmallVec<[_; 4]>>()));
+        let machine = || Machine::new(program, inputs);
+        threads.for_each_with(tasks, machine, |machine, (first, mut outputs)| {
+            machine.run(inputs, first, chunk.min(self.positions - first), &mut outputs);
         });
     }
-    if positions > 0 {
-        let mut inputs = inputs(feeds, &operands);
-        reused.into_iter().for_each(|(input, output)| inputs[input].source = Source::Output(output));
-        let mut outputs: SmallVec<[_; 4]> = results.iter_mut().map(Array::bytes_mut).collect();
-        if positions <= BLOCK {
-            Machine::new(program, positions, &inputs).run(&inputs, 0, positions, &mut outputs, 0);
-        } else {
-            run_blocks(program, &inputs, &mut outputs, positions, threads);
-        }
-    }
-    Ok(results)
 }
 
-fn sweep_single(
-    program: &Program,
-    feeds: &[Feed],
-    mut arrays: Vec<Array>,
-    shapes: &[ArrayShape],
-) -> Result<Vec<Array>> {
-    let (mut few, mut many) = ([0; 8], Vec::<Cell>::new());
-    let cells = few.get_mut(..program.cell_count()).unwrap_or_else(|| {
-        many.resize(program.cell_count(), 0);
-        &mut many
-    });
-    for (cell, feed) in cells.iter_mut().zip(feeds) {
-        let Some(array) = feed.origin.array(&arrays) else {
-            *cell = feed.view.first() as Cell;
-            continue;
-        };
-        let size = array.element().size();
-        bytemuck::bytes_of_mut(cell)[..size].copy_from_slice(&array.bytes()[feed.view.first() * size..][..size]);
+/// How many positions make a task. No element depends on the cuts, so they may suit the number of threads.
+#[inline]
+pub fn task_len(program: &Program, positions: usize, threads: &Threads) -> usize {
+    /// Enough to even out threads that start late or are slow.
+    const MOST_PER_THREAD: usize = 16;
+    if positions <= GRAIN || threads.count() == 1 {
+        return positions;
     }
-    // The operands' list becomes that of the results, so nothing is allocated.
-    arrays.clear();
-    for (cell, shape) in program.run_single(cells).iter().zip(shapes) {
-        let mut result = Array::zeroed(shape.clone())?;
-        result.bytes_mut().copy_from_slice(&bytemuck::bytes_of(cell)[..shape.element.size()]);
-        arrays.push(result);
-    }
-    Ok(arrays)
-}
-
-/// Takes out an operand that a result of this shape may overwrite, and says which input reads it.
-fn take_donor(feeds: &[Feed], operands: &mut [Array], shape: &ArrayShape) -> Option<(usize, Array)> {
-    feeds.iter().enumerate().find_map(|(input, feed)| {
-        let Origin::Operand(index) = feed.origin else { return None };
-        let readers = feeds.iter().filter(|feed| matches!(feed.origin, Origin::Operand(other) if other == index));
-        let operand = &mut operands[index];
-        let fits = operand.element().size() == shape.element.size() && operand.shape().byte_size() == shape.byte_size();
-        (fits && feed.view.is_dense() && operand.is_unique() && readers.count() == 1)
-            .then(|| (input, std::mem::replace(operand, Array::token())))
-    })
-}
-
-fn run_blocks(program: &Program, inputs: &[Input], outputs: &mut [&mut [u8]], positions: usize, threads: &Threads) {
-    // A block that stays within a row reads it in place. Short rows are better gathered into full blocks.
-    let rows = inputs.iter().filter_map(|input| input.view.contiguous_rows());
-    let row = rows.filter(|&row| row >= BLOCK / 2).min().unwrap_or(usize::MAX);
-    let chunk = Threads::chunk_len(program.cost()).next_multiple_of(BLOCK);
-
-    let sized = outputs.iter_mut().zip(program.output_sizes());
-    let mut chunks: SmallVec<[_; 4]> = sized.map(|(output, size)| output.chunks_mut(chunk * size)).collect();
-    let tasks = (0..positions)
-        .step_by(chunk)
-        .map(|first| (first, chunks.iter_mut().filter_map(Iterator::next).collect::<SmallVec<[_; 4]>>()));
-    let machine = || Machine::new(program, BLOCK, inputs);
-    threads.for_each_with(tasks, machine, |machine, (first, mut outputs)| {
-        let (mut start, end) = (first, positions.min(first + chunk));
-        while start < end {
-            let len = BLOCK.min(end - start).min(row - start % row);
-            machine.run(inputs, start, len, &mut outputs, start - first);
-            start += len;
-        }
-    });
+    let tasks = match positions / Threads::chunk_len(program.cost()) {
+        0 => 1,
+        tasks if tasks < threads.count() => tasks + 1,
+        tasks => (tasks / threads.count()).min(MOST_PER_THREAD) * threads.count(),
+    };
+    positions.div_ceil(tasks).next_multiple_of(GRAIN)
 }

@@ -1,33 +1,30 @@
 //! Decides which nodes share a loop, in one walk from the last node to the first.
 //!
 //! A group runs where its last node, the root, stood. A node joins a group only if all its other readers run later
-//! than that, so groups form no cycle and the order of effects stands. Nodes that cost nothing in a loop, such as
-//! broadcasts, are copied into each group that reads them.
+//! than that, so groups form no cycle and the order of effects stands. Nodes that cost less to compute again than to
+//! store, such as broadcasts, are copied into each group that reads them.
 
-use simtpu_array::ArrayShape;
-use simtpu_ir::{Func, Node, Op, Value, Values};
+use rustc_hash::FxHashMap;
+use simtpu_ir::{BinaryOp, Func, Node, Op, UnaryOp, Value, Values};
 use smallvec::SmallVec;
+
+use super::access::{Access, Role};
 
 /// Bounds the registers of a loop, and how often nodes are copied.
 const MOST_NODES: usize = 400;
+/// Up to this many elements, starting a loop costs more than its memory traffic.
+const MOST_SMALL_ELEMENTS: usize = 4096;
+/// How many groups may compute the same cheap node.
+const MOST_COPIES: usize = 3;
+/// How many nodes later than its place a node may run to share a loop that does not read it.
+const MOST_DELAY: usize = 100;
 
 pub struct Group {
     /// Positions in the function, from the root backwards.
     pub nodes: SmallVec<[usize; 2]>,
     pub results: Values,
-}
-
-/// How a group reads a value.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Access {
-    /// In the loop's own order, or its only element, so the loop could compute it.
-    InOrder,
-    /// Through strides, which need an array in memory behind them.
-    Strided,
-    /// As the initial value of a reduction.
-    Initial,
-    /// As an array, from outside any loop.
-    Whole,
+    /// That of the root.
+    pub role: Role,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,23 +34,21 @@ struct Read {
     access: Access,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
-    Compute,
-    /// Costs nothing inside a loop.
-    View,
-    Reduce,
-    Opaque,
-}
-
 /// For each node, the group that it is the root of.
 pub fn plan(func: &Func) -> Vec<Option<Group>> {
+    let mut storage: Vec<usize> = (0..func.value_count()).collect();
+    for node in func.nodes().iter().filter(|node| matches!(node.op, Op::Reshape(_))) {
+        storage[node.results[0].index()] = storage[node.operands[0].index()];
+    }
     let mut planner = Planner {
         func,
+        uses: func.use_counts(),
+        storage,
         groups: func.nodes().iter().map(|_| None).collect(),
         reads: vec![SmallVec::new(); func.value_count()],
         overwritten_at: vec![usize::MAX; func.value_count()],
         awaited: vec![false; func.value_count()],
+        next_small: FxHashMap::default(),
     };
     planner.note(func.results(), usize::MAX, Access::Whole);
     func.nodes().iter().enumerate().rev().for_each(|(index, node)| planner.place(index, node));
@@ -62,17 +57,23 @@ pub fn plan(func: &Func) -> Vec<Option<Group>> {
 
 struct Planner<'a> {
     func: &'a Func,
+    uses: Vec<u32>,
+    /// The first of the values that share each value's memory.
+    storage: Vec<usize>,
     groups: Vec<Option<Group>>,
     reads: Vec<SmallVec<[Read; 2]>>,
-    /// The next node that could update each value in place, which it cannot if a read is moved past it.
+    /// The next node that could update each storage in place, which it cannot if a read is moved past it.
     overwritten_at: Vec<usize>,
     /// Whether a control edge starts at each value.
     awaited: Vec<bool>,
+    /// The root of the next small elementwise group, by its number of elements.
+    next_small: FxHashMap<usize, usize>,
 }
 
 impl Planner<'_> {
     fn place(&mut self, index: usize, node: &Node) {
-        let role = self.role(node);
+        let is_pinned = !node.after.is_empty() || node.results.iter().any(|value| self.awaited[value.index()]);
+        let role = if is_pinned { Role::Opaque } else { Role::of(self.func, node) };
         let is_absorbed = matches!(role, Role::Compute | Role::View) && {
             let mut reads = std::mem::take(&mut self.reads[node.results[0].index()]);
             reads.sort_unstable();
@@ -82,50 +83,53 @@ impl Planner<'_> {
         if is_absorbed {
             return;
         }
-        self.groups[index] = Some(Group { nodes: [index][..].into(), results: node.results.clone() });
+        self.groups[index] = Some(Group { nodes: [index][..].into(), results: node.results.clone(), role });
         match role {
-            Role::Compute => self.note(&node.operands, index, Access::InOrder),
+            Role::Compute => {
+                self.note(&node.operands, index, Access::InOrder);
+                if self.count(node) <= MOST_SMALL_ELEMENTS {
+                    self.next_small.insert(self.count(node), index);
+                }
+            }
             Role::Reduce => {
                 let (arrays, initials) = node.operands.split_at(node.results.len());
                 self.note(arrays, index, Access::InOrder);
-                self.note(initials, index, Access::Initial);
+                self.note(initials, index, Access::Operand);
             }
+            Role::Update => {
+                self.note(&node.operands[..1], index, Access::Whole);
+                self.note(&node.operands[1..2], index, Access::InOrder);
+                self.note(&node.operands[2..], index, Access::Operand);
+            }
+            Role::View if self.assembles_views(node) => self.note(&node.operands, index, Access::Part(1)),
             Role::View | Role::Opaque => self.note(&node.operands, index, Access::Whole),
         }
         node.after.iter().for_each(|value| self.awaited[value.index()] = true);
         if matches!(node.op, Op::DynamicUpdateSlice(_) | Op::Scatter(_)) {
-            self.overwritten_at[node.operands[0].index()] = index;
+            self.overwritten_at[self.storage[node.operands[0].index()]] = index;
         }
     }
 
-    fn role(&self, node: &Node) -> Role {
-        let shape = |value: &Value| self.func.shape(*value);
-        let is_pinned = !node.after.is_empty() || node.results.iter().any(|value| self.awaited[value.index()]);
-        let is_blank = |value| shape(value).element_count() == 0 || shape(value).is_token();
-        if is_pinned || node.op.has_effects() || node.operands.iter().chain(&node.results).any(is_blank) {
-            return Role::Opaque;
-        }
-        match &node.op {
-            Op::Broadcast(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Reverse(_) | Op::Slice(_) | Op::Iota(_) => {
-                Role::View
-            }
-            Op::Constant(constant) if constant.0.shape().element_count() == 1 => Role::View,
-            Op::BitcastConvert(bitcast) if bitcast.0.bits() == shape(&node.operands[0]).element.bits() => Role::Compute,
-            Op::Reduce(_) => Role::Reduce,
-            op if op.is_elementwise() => Role::Compute,
-            _ => Role::Opaque,
-        }
+    /// Whether the node concatenates or pads something that would have to be copied first.
+    fn assembles_views(&self, node: &Node) -> bool {
+        let is_copy = |part: &Node| {
+            !matches!(part.op, Op::Constant(_) | Op::Reshape(_)) && Role::of(self.func, part) == Role::View
+        };
+        matches!(node.op, Op::Concatenate(_) | Op::Pad(_))
+            && node.operands.iter().any(|&part| self.func.producer(part).is_some_and(is_copy))
     }
 
     /// Copies a view into the groups that can take it. Returns whether that leaves no need for it outside.
     fn copy_view(&mut self, index: usize, node: &Node, reads: &[Read]) -> bool {
         let operand_access =
-            |read: &Read| self.access_through(node, read.access).filter(|_| self.admits(read.root, node));
+            |read: &Read| read.access.through(self.func, node).filter(|_| self.admits(read.root, node));
         let accesses: SmallVec<[Option<Access>; 2]> = reads.iter().map(operand_access).collect();
         let by_group = || reads.iter().zip(&accesses).map(|(read, access)| (read.root, access.is_some()));
         let refusing: Vec<usize> = by_group().filter(|&(_, takes)| !takes).map(|(root, _)| root).collect();
         // Once these exist as arrays, they are best read from there.
-        if !refusing.is_empty() && matches!(node.op, Op::Reshape(_) | Op::Transpose(_)) {
+        if !refusing.is_empty()
+            && matches!(node.op, Op::Reshape(_) | Op::Transpose(_) | Op::Concatenate(_) | Op::Pad(_))
+        {
             return false;
         }
         for (read, access) in reads.iter().zip(&accesses) {
@@ -136,56 +140,81 @@ impl Planner<'_> {
         refusing.is_empty()
     }
 
-    /// How a group reads the operand of a view, given how it reads the result.
-    fn access_through(&self, view: &Node, access: Access) -> Option<Access> {
-        let operand = view.operands.first().map(|&operand| self.func.shape(operand));
-        let long_dims =
-            |shape: &ArrayShape| -> Vec<usize> { shape.dims.iter().copied().filter(|&size| size != 1).collect() };
-        match (&view.op, access) {
-            (Op::Constant(_), Access::Initial) => Some(access),
-            (_, Access::Initial | Access::Whole) => None,
-            _ if operand.is_none_or(|operand| operand.element_count() == 1) => Some(Access::InOrder),
-            (Op::Reshape(_), Access::InOrder) => Some(access),
-            (Op::Reshape(_), _) => {
-                (long_dims(operand?) == long_dims(self.func.shape(view.results[0]))).then_some(access)
-            }
-            _ => Some(Access::Strided),
-        }
-    }
-
-    /// Moves an elementwise node into the first group that reads it, as one more result if later ones do too.
+    /// Moves an elementwise node into the groups that read it. Failing that, it becomes one more result of the first
+    /// of them, or of a group that runs before them.
     fn join(&mut self, index: usize, node: &Node, reads: &[Read]) -> bool {
         let takes = |read: &Read| read.access == Access::InOrder && self.admits(read.root, node);
-        let (result, Some(&Read { root, .. })) = (node.results[0], reads.first()) else { return false };
-        let shape = self.func.shape(result);
-        // Widening again is cheaper than reading the wide array.
-        let widens =
-            matches!(node.op, Op::Convert(_)) && self.func.shape(node.operands[0]).byte_size() < shape.byte_size();
-        if (widens || reads.len() == 1) && reads.iter().all(takes) {
+        let Some(&Read { root: first, .. }) = reads.first() else { return false };
+        if reads.iter().all(takes) && (reads.len() == 1 || self.is_worth_repeating(node, reads.len())) {
             reads.iter().for_each(|read| self.enter(read.root, index, node, Access::InOrder));
             return true;
         }
-        if !reads.iter().take_while(|read| read.root == root).all(takes) {
+        let reader = reads.iter().take_while(|read| read.root == first).all(takes).then_some(first);
+        let siblings = self.siblings(node).filter(|&root| root < first.min(index + MOST_DELAY));
+        let Some(root) = reader.into_iter().chain(siblings).find(|&root| self.can_return(root, node)) else {
             return false;
-        }
-        let root_node = &self.func.nodes()[root];
-        let fits = !matches!(root_node.op, Op::Reduce(_))
-            && self.func.shape(root_node.results[0]).element_count() == shape.element_count();
-        if fits {
-            self.enter(root, index, node, Access::InOrder);
-            self.groups[root].iter_mut().for_each(|group| group.results.push(result));
-        }
-        fits
+        };
+        self.enter(root, index, node, Access::InOrder);
+        self.groups[root].iter_mut().for_each(|group| group.results.push(node.results[0]));
+        true
+    }
+
+    /// Whether computing the node in each of its readers takes no more memory traffic than reading it would.
+    fn is_worth_repeating(&self, node: &Node, readers: usize) -> bool {
+        let (func, bytes) = (self.func, |value: &Value| self.func.shape(*value).byte_size());
+        let is_cheap = match node.op {
+            Op::Convert(_) if bytes(&node.operands[0]) < bytes(&node.results[0]) => return true,
+            Op::Binary(op) => matches!(op, BinaryOp::Add | BinaryOp::Subtract | BinaryOp::Multiply | BinaryOp::And),
+            Op::Unary(op) => matches!(op, UnaryOp::Negate | UnaryOp::Abs),
+            Op::Compare(_) | Op::Select(_) => true,
+            _ => false,
+        };
+        let is_stored_anyway = |value: &Value| {
+            self.uses[value.index()] > 1 || func.producer(*value).is_none_or(|it| Role::of(func, it) == Role::Opaque)
+        };
+        is_cheap
+            && readers <= MOST_COPIES
+            && self.count(node) > MOST_SMALL_ELEMENTS
+            && self.streamed(node).map(bytes).sum::<usize>() <= bytes(&node.results[0])
+            && self.streamed(node).all(is_stored_anyway)
+    }
+
+    /// The operands that a loop reads from memory in full.
+    fn streamed<'n>(&self, node: &'n Node) -> impl Iterator<Item = &'n Value> {
+        let is_free = |producer: &Node| matches!(producer.op, Op::Broadcast(_) | Op::Iota(_));
+        node.operands.iter().filter(move |&&operand| !self.func.producer(operand).is_some_and(is_free))
+    }
+
+    /// The roots of groups that would save a pass over memory or the start of a loop by computing the node too.
+    fn siblings(&self, node: &Node) -> impl Iterator<Item = usize> {
+        let sharing =
+            self.streamed(node).flat_map(|operand| self.reads[operand.index()].iter().rev().take(MOST_COPIES));
+        sharing.map(|read| read.root).chain(self.next_small.get(&self.count(node)).copied())
+    }
+
+    fn can_return(&self, root: usize, node: &Node) -> bool {
+        self.admits(root, node)
+            && self.groups[root].as_ref().is_some_and(|group| group.role == Role::Compute)
+            && self.count(&self.func.nodes()[root]) == self.count(node)
     }
 
     /// Whether the group with this root has room for the node, and would run it where it was meant to run.
     fn admits(&self, root: usize, node: &Node) -> bool {
         let (Some(Some(group)), func) = (self.groups.get(root), self.func) else { return false };
         let root_node = &func.nodes()[root];
+        // An update that reads its own array writes a new one, which is no loss if it replaces most of it.
+        let rewrites = group.role == Role::Update
+            && 2 * func.shape(root_node.operands[1]).element_count() >= self.count(root_node);
+        let is_intact =
+            |operand: &Value| self.overwritten_at[self.storage[operand.index()]] > root - usize::from(rewrites);
         group.nodes.len() < MOST_NODES
             && node.info.placement == root_node.info.placement
             && func.sharding(node.results[0]) == func.sharding(root_node.results[0])
-            && node.operands.iter().all(|operand| self.overwritten_at[operand.index()] > root)
+            && node.operands.iter().all(is_intact)
+    }
+
+    fn count(&self, node: &Node) -> usize {
+        self.func.shape(node.results[0]).element_count()
     }
 
     fn enter(&mut self, root: usize, index: usize, node: &Node, access: Access) {

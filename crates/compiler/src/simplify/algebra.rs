@@ -5,9 +5,13 @@ use simtpu_ir::{BinaryOp, Dot, Node, Op, Transpose, UnaryOp, Value, Values};
 use simtpu_status::Result;
 
 use super::Simplifier;
+use crate::fuse::keeps_rows;
 
 impl Simplifier<'_> {
     pub(super) fn elementwise(&mut self, op: &Op, operands: &[Value]) -> Result<Option<Value>> {
+        if let Some(constant) = self.folded(op, operands)? {
+            return Ok(Some(constant));
+        }
         match self.unchanged_operand(op, operands) {
             Some(operand) => Ok(Some(operand)),
             None => self.before_broadcast(op, operands),
@@ -89,18 +93,24 @@ impl Simplifier<'_> {
         Ok(None)
     }
 
-    /// The transpose of a dot as a dot of swapped operands, if it only swaps their free axes.
+    /// The transpose of a dot as a dot of swapped operands, if that leaves no transpose, or one that keeps rows whole.
     pub(super) fn swapped_dot(&mut self, transpose: &Transpose, x: Value) -> Result<Option<Value>> {
         let Some(Node { op: Op::Dot(dot), operands, .. }) = self.producer(x) else { return Ok(None) };
         let batch = dot.batch_axes[0].len();
         let left_end = batch + dot.free_axes(0, self.b.shape(operands[0]).rank()).count();
         let swap: Dims = (0..batch).chain(left_end..transpose.permutation.len()).chain(batch..left_end).collect();
-        if swap != transpose.permutation || swap.is_sorted() {
+        let place = |axis: &usize| swap.iter().position(|from| from == axis);
+        let rest = Transpose { permutation: transpose.permutation.iter().filter_map(place).collect() };
+        let shape = self.b.shape(x);
+        let frees_rows = !keeps_rows(shape, &transpose.permutation)
+            && keeps_rows(&shape.with_dims(swap.iter().map(|&axis| shape.dims[axis])), &rest.permutation);
+        if !(rest.permutation.is_sorted() || frees_rows) || swap.is_sorted() {
             return Ok(None);
         }
         let (mut dot, operands) = (Dot::clone(dot), [operands[1], operands[0]]);
         dot.batch_axes.reverse();
         dot.contracting_axes.reverse();
-        self.add1(dot, &operands).map(Some)
+        let swapped = self.add1(dot, &operands)?;
+        self.add1(rest, &[swapped]).map(Some)
     }
 }

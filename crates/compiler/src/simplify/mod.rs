@@ -1,8 +1,11 @@
 //! Removes work whose result is known, shared or unused.
 //!
-//! No rule changes a value under either numerics. So float arithmetic is left alone: even `x * 1` flushes a subnormal.
+//! No rule changes a value under either numerics. So float arithmetic on unknown values is left alone: even `x * 1`
+//! flushes a subnormal.
 
 mod algebra;
+mod combiners;
+mod constants;
 mod loops;
 mod movement;
 
@@ -112,6 +115,10 @@ impl Simplifier<'_> {
                 self.add_splat(scalar, array.dims()).map(Some)
             }
             Op::Dot(dot) => self.dot(dot, [operands[0], operands[1]]),
+            Op::Reduce(reduce) if operands.len() == 2 => self.reduce(reduce, operands[0], operands[1]),
+            Op::Scatter(scatter) if operands.len() == 3 => {
+                self.scatter(scatter, [operands[0], operands[1], operands[2]])
+            }
             _ if op.is_elementwise() => self.elementwise(op, operands),
             _ => self.movement(op, operands),
         }
@@ -146,12 +153,12 @@ impl Simplifier<'_> {
     /// The constant scalar that every element of a value is.
     fn splat(&self, value: Value) -> Option<&Array> {
         let scalar = self.as_broadcast(value).map_or(value, |(_, operand)| operand);
-        self.producer(scalar).and(self.b.as_constant(scalar)).filter(|constant| constant.dims().is_empty())
+        self.constant(scalar).filter(|constant| constant.dims().is_empty())
     }
 }
 
 /// Whether the op is a function of its operands and nothing else, and cheap to compare with another.
-fn is_pure(op: &Op) -> bool {
+pub fn is_pure(op: &Op) -> bool {
     let is_opaque = matches!(
         op,
         Op::Call(_)

@@ -1,10 +1,13 @@
 //! Rules for ops that only move elements. Broadcasts come last, and have operands without axes of size 1.
 
 use simtpu_array::{ArrayShape, Dims};
-use simtpu_ir::{Broadcast, Constant, Node, Op, PadDim, Slice, SliceDim, Transpose, Value};
+use simtpu_ir::{Broadcast, Concatenate, Constant, Node, Op, PadDim, Slice, SliceDim, Transpose, Value};
 use simtpu_status::Result;
 
 use super::Simplifier;
+
+/// Keeps the time linear when a long concatenation is sliced apart again.
+const MOST_SEARCHED_PARTS: usize = 64;
 
 impl Simplifier<'_> {
     pub(super) fn movement(&mut self, op: &Op, operands: &[Value]) -> Result<Option<Value>> {
@@ -23,7 +26,8 @@ impl Simplifier<'_> {
             Op::DynamicUpdateSlice(_) => Ok((*self.b.shape(operands[1]) == shape).then(|| operands[1])),
             Op::Reverse(reverse) => Ok(reverse.axes.iter().all(|&axis| shape.dims[axis] <= 1).then_some(x)),
             Op::Pad(pad) => Ok(pad.dims.iter().all(|dim| *dim == PadDim::default()).then_some(x)),
-            Op::Concatenate(_) => Ok((operands.len() == 1).then_some(x)),
+            Op::Concatenate(_) if operands.len() == 1 => Ok(Some(x)),
+            Op::Concatenate(_) => self.joined(operands),
             Op::BitcastConvert(bitcast) => Ok((bitcast.0 == shape.element).then_some(x)),
             _ => Ok(None),
         }
@@ -97,6 +101,17 @@ impl Simplifier<'_> {
         match op {
             Op::Broadcast(inner) if inner.axes.iter().all(|&axis| sizes[axis] == shape.dims[axis]) => {
                 self.broadcast(operands[0], &sizes, &inner.axes.clone()).map(Some)
+            }
+            &Op::Concatenate(Concatenate { axis }) if operands.len() <= MOST_SEARCHED_PARTS && !sizes.contains(&0) => {
+                let mut dims = slice.dims.clone();
+                for &part in operands {
+                    let (size, SliceDim { start, limit, .. }) = (self.b.shape(part).dims[axis], &mut dims[axis]);
+                    if *start < size {
+                        return if *limit <= size { self.add1(Slice { dims }, &[part]).map(Some) } else { Ok(None) };
+                    }
+                    (*start, *limit) = (*start - size, *limit - size);
+                }
+                Ok(None)
             }
             Op::Slice(inner) if !sizes.contains(&0) => {
                 let composed = |((outer, inner), &size): ((&SliceDim, &SliceDim), &usize)| {

@@ -99,8 +99,8 @@ fn a_read_does_not_move_past_an_update_in_place() {
             p1 = f32[2] parameter(1)
             p2 = s32[] parameter(2)
             old = f32[2] slice(p0), slice={[0:2]}
-            updated = f32[8] dynamic-update-slice(p0, p1, p2)
             change = f32[2] subtract(p1, old)
+            updated = f32[8] dynamic-update-slice(p0, p1, p2)
             ROOT tuple = (f32[8], f32[2]) tuple(updated, change)
         "#]],
     );

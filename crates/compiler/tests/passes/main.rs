@@ -31,12 +31,20 @@ fn run(func: &Func, arguments: &[Array]) -> Vec<Array> {
     for node in func.nodes() {
         let operands: Vec<_> = node.operands.iter().map(|value| values[value.index()].clone()).collect();
         let results = match &node.op {
-            Op::Fusion(fusion) => {
-                Loop::prepare(&fusion.body, Numerics::Ieee).and_then(|it| it.run(operands, &Threads::new(1)))
-            }
+            Op::Fusion(fusion) => run_loop(&fusion.body, operands),
             op => evaluate_op(op, &operands),
         };
         node.results.iter().zip(results.unwrap()).for_each(|(value, array)| values[value.index()] = array);
     }
     func.results().iter().map(|value| values[value.index()].clone()).collect()
+}
+
+/// Checks that a loop gives the same bits on one thread as on several, with operands that it may overwrite.
+fn run_loop(body: &Func, operands: Vec<Array>) -> Result<Vec<Array>> {
+    static THREADS: Threads = Threads::new(3);
+    let fused = Loop::prepare(body, Numerics::Ieee)?;
+    let results = fused.run(operands.clone(), &Threads::new(1))?;
+    let copies = operands.iter().map(|operand| operand.clone().into_unique()).collect::<Result<_>>()?;
+    assert_eq!(fused.run(copies, &THREADS)?, results, "{body:?}");
+    Ok(results)
 }

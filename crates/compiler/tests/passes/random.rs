@@ -35,6 +35,18 @@ fn programs_of_movement_and_arithmetic_keep_their_values() {
 }
 
 #[test]
+fn programs_that_assemble_and_update_arrays_keep_their_values() {
+    use Family::*;
+    let assembling =
+        [Pad, Pad, Concatenate, Concatenate, DynamicSlice, DynamicUpdateSlice, DynamicUpdateSlice, Scatter];
+    let others = [Slice, Slice, Reverse, Transpose, Broadcast, Reshape, Iota, Binary, Binary, Binary, Select, Reduce];
+    let (elements, families) = (vec![F32, BF16, S32, Pred], [&assembling[..], &others].concat());
+    let generator = Generator { elements, families, steps: 14, ..Generator::default() };
+    check(Generator { sizes: vec![1, 1, 2, 3, 5], max_elements: 120, ..generator.clone() }, 300);
+    check(Generator { sizes: vec![1, 9, 70, 300], max_elements: 6000, max_rank: 3, ..generator }, 25);
+}
+
+#[test]
 fn programs_of_control_flow_keep_their_values() {
     use Family::*;
     let families = vec![While, While, Conditional, Call, Map, Binary, Binary, Unary, Broadcast, Transpose];

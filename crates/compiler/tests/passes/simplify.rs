@@ -32,9 +32,8 @@ fn only_integer_identities_go() {
          ROOT y = f32[2] multiply(x, float_ones)",
         expect![[r#"
             p0 = s32[2] parameter(0)
-            ones = s32[] constant(1)
             x = f32[2] convert(p0)
-            float_ones = f32[] convert(ones)
+            float_ones = f32[] constant(1)
             float_ones.1 = f32[2] broadcast(float_ones), dimensions={}
             ROOT y = f32[2] multiply(x, float_ones.1)
         "#]],

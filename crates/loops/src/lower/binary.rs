@@ -8,15 +8,14 @@ use super::emitter::{Emitter, Typed};
 use crate::lane::{Lane, with_lane};
 use crate::math::{Extremum, complex, double, integer, single};
 use crate::primitive::{Primitive, lanewise};
-use crate::program::Arithmetic;
 
 impl Emitter {
     /// `None` if the op is not defined on the operands' type.
     pub fn binary(&mut self, op: BinaryOp, x: Typed, y: Typed) -> Option<Typed> {
         let (element, lane) = (self.element(x), self.lane(x));
         let result = op.result(element).ok()?;
-        if let (Some(arithmetic), Lane::F32) = (arithmetic(op), lane) {
-            return Some(self.arithmetic(arithmetic, &[x, y]));
+        if let Some(chained) = self.chained_binary(op, x, y) {
+            return Some(chained);
         }
         let operands = match op {
             BinaryOp::ShiftRightLogical => [self.extended(x, Kind::Unsigned), y],
@@ -46,6 +45,9 @@ impl Emitter {
             true => (self.total_order_key(x)?, self.total_order_key(y)?),
             false => (x, y),
         };
+        if let Some(chained) = self.chained_compare(compare.direction, x, y) {
+            return Some(chained);
+        }
         let operands = if matches!(compare.direction, Direction::Gt | Direction::Ge) { [y, x] } else { [x, y] };
         Some(self.compute(comparison(compare.direction, self.lane(x))?, &operands, ElementType::Pred))
     }
@@ -56,18 +58,6 @@ impl Emitter {
         let primitive = with_lane!(Lane::of(key), T: I32 | I64 => lanewise!(|x: T| if x < 0 { x ^ T::MAX } else { x }));
         Some(self.compute(primitive?, &[x], key))
     }
-}
-
-fn arithmetic(op: BinaryOp) -> Option<Arithmetic> {
-    Some(match op {
-        BinaryOp::Add => Arithmetic::Add,
-        BinaryOp::Subtract => Arithmetic::Subtract,
-        BinaryOp::Multiply => Arithmetic::Multiply,
-        BinaryOp::Divide => Arithmetic::Divide,
-        BinaryOp::Max => Arithmetic::Maximum,
-        BinaryOp::Min => Arithmetic::Minimum,
-        _ => return None,
-    })
 }
 
 /// The logical op that an arithmetic one is on predicates.
@@ -92,18 +82,20 @@ fn bitwise(op: BinaryOp) -> Option<Primitive> {
 fn on_integers(op: BinaryOp, element: ElementType) -> Option<Primitive> {
     let (lane, bits) = (Lane::of(element), element.bits());
     match op {
-        BinaryOp::Add => with_lane!(lane.unsigned(), T: U32 | U64 => lanewise!(|x: T, y: T| x.wrapping_add(y))),
-        BinaryOp::Subtract => with_lane!(lane.unsigned(), T: U32 | U64 => lanewise!(|x: T, y: T| x.wrapping_sub(y))),
-        BinaryOp::Multiply => with_lane!(lane.unsigned(), T: U32 | U64 => lanewise!(|x: T, y: T| x.wrapping_mul(y))),
+        BinaryOp::Add => with_lane!(lane.unsigned(), T: U64 => lanewise!(|x: T, y: T| x.wrapping_add(y))),
+        BinaryOp::Subtract => with_lane!(lane.unsigned(), T: U64 => lanewise!(|x: T, y: T| x.wrapping_sub(y))),
+        BinaryOp::Multiply => with_lane!(lane.unsigned(), T: U64 => lanewise!(|x: T, y: T| x.wrapping_mul(y))),
         BinaryOp::MultiplyHigh => with_lane!(lane, T: I32 | U32 | I64 | U64 => {
             lanewise!(plain |x: T, y: T| (i128::from(x).wrapping_mul(y.into()) >> bits) as T)
         }),
-        BinaryOp::Divide => with_lane!(lane, T: I32 | U32 | I64 | U64 => {
-            lanewise!(plain |x: T, y: T| if y == 0 { !0 } else { x.wrapping_div(y) })
-        }),
-        BinaryOp::Remainder => with_lane!(lane, T: I32 | U32 | I64 | U64 => {
-            lanewise!(plain |x: T, y: T| if y == 0 { x } else { x.wrapping_rem(y) })
-        }),
+        BinaryOp::Divide => with_lane!(lane, T:
+            I32 => lanewise!(|x: T, y: T| integer::quotient(x, y)),
+            U32 | I64 | U64 => lanewise!(plain |x: T, y: T| if y == 0 { !0 } else { x.wrapping_div(y) }),
+        ),
+        BinaryOp::Remainder => with_lane!(lane, T:
+            I32 => lanewise!(|x: T, y: T| x.wrapping_sub(integer::quotient(x, y).wrapping_mul(y))),
+            U32 | I64 | U64 => lanewise!(plain |x: T, y: T| if y == 0 { x } else { x.wrapping_rem(y) }),
+        ),
         BinaryOp::Power => with_lane!(lane, T: I32 | U32 | I64 | U64 => {
             lanewise!(plain |x: T, y: T| integer::pow(x.into(), y.into()) as T)
         }),
@@ -122,7 +114,7 @@ fn on_integers(op: BinaryOp, element: ElementType) -> Option<Primitive> {
     }
 }
 
-/// For real and complex lanes, but for the [`Arithmetic`] of `f32`.
+/// For real and complex lanes, but for what a chain does.
 fn on_floats(op: BinaryOp, lane: Lane) -> Option<Primitive> {
     match op {
         BinaryOp::Add => with_lane!(lane, T: F64 | C64 | C128 => lanewise!(|x: T, y: T| x + y)),
@@ -173,19 +165,19 @@ fn single_power() -> Primitive {
 fn comparison(direction: Direction, lane: Lane) -> Option<Primitive> {
     match direction {
         Direction::Eq => with_lane!(lane.unsigned(), T:
-            Pred | U32 | U64 | F32 | F64 => lanewise!(|x: T, y: T| u8::from(x == y)),
+            Pred | U64 | F64 => lanewise!(|x: T, y: T| u8::from(x == y)),
             C64 | C128 => lanewise!(plain |x: T, y: T| u8::from(x == y)),
         ),
         Direction::Ne => with_lane!(lane.unsigned(), T:
-            Pred | U32 | U64 | F32 | F64 => lanewise!(|x: T, y: T| u8::from(x != y)),
+            Pred | U64 | F64 => lanewise!(|x: T, y: T| u8::from(x != y)),
             C64 | C128 => lanewise!(plain |x: T, y: T| u8::from(x != y)),
         ),
         Direction::Lt | Direction::Gt => with_lane!(lane, T:
-            Pred | I32 | U32 | I64 | U64 | F32 | F64 => lanewise!(|x: T, y: T| u8::from(x < y)),
+            Pred | I64 | U64 | F64 => lanewise!(|x: T, y: T| u8::from(x < y)),
             C64 | C128 => lanewise!(plain |x: T, y: T| u8::from((x.re, x.im) < (y.re, y.im))),
         ),
         Direction::Le | Direction::Ge => with_lane!(lane, T:
-            Pred | I32 | U32 | I64 | U64 | F32 | F64 => lanewise!(|x: T, y: T| u8::from(x <= y)),
+            Pred | I64 | U64 | F64 => lanewise!(|x: T, y: T| u8::from(x <= y)),
             C64 | C128 => lanewise!(plain |x: T, y: T| u8::from((x.re, x.im) <= (y.re, y.im))),
         ),
     }

@@ -7,11 +7,17 @@ use super::emitter::{Emitter, Form, Typed};
 use crate::lane::{self, Lane, with_lane};
 use crate::math::{complex, double};
 use crate::primitive::{self, Primitive, lanewise};
+use crate::program::Operation;
 
 impl Emitter {
     pub fn convert(&mut self, x: Typed, to: ElementType) -> Option<Typed> {
         let from = self.element(x);
         let (source, target) = (Lane::of(from), Lane::of(to));
+        if from == ElementType::Pred
+            && let Some(number) = self.chained_number(x, to)
+        {
+            return Some(number);
+        }
         let primitive = match (from.kind(), to.kind()) {
             _ if from == to => return Some(x),
             (_, Kind::Pred) => return self.is_nonzero(x),
@@ -66,15 +72,20 @@ impl Emitter {
     }
 
     pub(super) fn select(&mut self, condition: Typed, on_true: Typed, on_false: Typed) -> Typed {
-        let (element, condition) = (self.element(on_true), self.stored(condition));
+        let element = self.element(on_true);
         // The trip through lanes would change some NaNs, so only bf16, which is a part of its lane, takes it.
-        let computed = [on_true, on_false].iter().any(|&x| self.existing(x, Form::Stored).is_none());
-        let (form, size, wires) = if computed && element == ElementType::BF16 {
-            (Form::Exact, Lane::F32.size(), [condition, self.exact(on_true), self.exact(on_false)])
-        } else {
-            (Form::Stored, element.size(), [condition, self.stored(on_true), self.stored(on_false)])
+        let (form, wires) = match element {
+            ElementType::Pred => (Form::Mask, [condition, on_true, on_false].map(|x| self.mask(x))),
+            _ if element == ElementType::BF16 || element.size() == size_of::<u32>() => {
+                (Form::Exact, [self.mask(condition), self.exact(on_true), self.exact(on_false)])
+            }
+            _ => {
+                let wires = [condition, on_true, on_false].map(|x| self.stored(x));
+                let wire = self.graph.apply(primitive::select(element.size()), &wires, element.size());
+                return self.value(element, Form::Stored, wire);
+            }
         };
-        let wire = self.graph.apply(primitive::select(size), &wires, size);
+        let wire = self.graph.chain(Operation::Select, &wires);
         self.value(element, form, wire)
     }
 
@@ -122,10 +133,10 @@ impl Emitter {
 /// Between real lanes, but not from floats to integers.
 fn cast(source: Lane, target: Lane) -> Option<Primitive> {
     match target.unsigned() {
-        Lane::U32 => with_lane!(source.unsigned(), T: Pred | U64 => lanewise!(|x: T| x as u32)),
+        Lane::U32 => with_lane!(source.unsigned(), T: U64 => lanewise!(|x: T| x as u32)),
         Lane::U64 => with_lane!(source, T: Pred | I32 | U32 => lanewise!(|x: T| x as u64)),
         Lane::F32 => with_lane!(source, T:
-            Pred | I32 | U32 | F64 => lanewise!(|x: T| x as f32),
+            I32 | U32 | F64 => lanewise!(|x: T| x as f32),
             I64 | U64 => lanewise!(plain |x: T| x as f32),
         ),
         Lane::F64 => with_lane!(source, T:

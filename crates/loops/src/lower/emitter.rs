@@ -4,7 +4,7 @@ use simtpu_array::{Array, ElementType, Numerics, Scalar};
 
 use crate::lane::{self, Lane};
 use crate::primitive::Primitive;
-use crate::program::{Arithmetic, Graph, Wire};
+use crate::program::{Graph, Operation, Wire};
 
 /// The elements of one value, in whichever forms its readers ask for.
 #[derive(Clone, Copy)]
@@ -20,12 +20,14 @@ pub enum Form {
     Exact,
     /// In lanes that are still to be rounded or wrapped.
     Rough,
+    /// For a predicate: in 32-bit lanes of all ones or all zeros.
+    Mask,
 }
 
 pub struct Emitter {
     pub graph: Graph,
     pub(super) numerics: Numerics,
-    values: Vec<(ElementType, [Option<Wire>; 3])>,
+    values: Vec<(ElementType, [Option<Wire>; 4])>,
 }
 
 impl Emitter {
@@ -34,7 +36,8 @@ impl Emitter {
     }
 
     pub fn value(&mut self, element: ElementType, form: Form, wire: Wire) -> Typed {
-        let mut forms = [(Lane::of(element).element() == element).then_some(wire); 3];
+        let as_stored = (Lane::of(element).element() == element && form != Form::Mask).then_some(wire);
+        let mut forms = [as_stored, as_stored, as_stored, None];
         forms[form as usize] = Some(wire);
         self.values.push((element, forms));
         Typed(self.values.len() - 1)
@@ -47,7 +50,12 @@ impl Emitter {
 
     pub fn constant(&mut self, element: ElementType, bytes: &[u8]) -> Typed {
         let wire = self.graph.constant(bytes);
-        self.value(element, Form::Stored, wire)
+        let value = self.value(element, Form::Stored, wire);
+        if let (ElementType::BF16, Ok(bits)) = (element, bytes.try_into().map(u16::from_ne_bytes)) {
+            self.values[value.0].1[Form::Exact as usize] =
+                Some(self.graph.constant(&(u32::from(bits) << 16).to_ne_bytes()));
+        }
+        value
     }
 
     pub(super) fn scalar(&mut self, element: ElementType, value: Scalar) -> Typed {
@@ -67,28 +75,47 @@ impl Emitter {
     }
 
     pub fn stored(&mut self, value: Typed) -> Wire {
-        let (element, [stored, exact, rough]) = self.values[value.0];
-        let wire = stored.unwrap_or_else(|| {
-            let lanes = rough.or(exact).expect("a value is made in some form");
-            self.graph.apply(lane::narrow(element), &[lanes], element.size())
+        let (element, [stored, exact, rough, mask]) = self.values[value.0];
+        let wire = stored.unwrap_or_else(|| match mask {
+            Some(mask) => self.graph.chain(Operation::StoreMask, &[mask]),
+            None if element == ElementType::BF16 => {
+                let lanes = self.exact(value);
+                self.graph.chain(Operation::StoreBf16, &[lanes])
+            }
+            None => {
+                let lanes = rough.or(exact).expect("a value is made in some form");
+                self.graph.apply(lane::narrow(element), &[lanes], element.size())
+            }
         });
         *self.values[value.0].1[Form::Stored as usize].insert(wire)
     }
 
     pub fn exact(&mut self, value: Typed) -> Wire {
-        let (element, [_, exact, rough]) = self.values[value.0];
+        let (element, [_, exact, rough, _]) = self.values[value.0];
         let size = Lane::of(element).size();
         let wire = exact.unwrap_or_else(|| match rough {
-            Some(rough) if element == ElementType::BF16 => self.graph.arithmetic(Arithmetic::RoundToBf16, &[rough]),
+            Some(rough) if element == ElementType::BF16 => self.graph.chain(Operation::RoundToBf16, &[rough]),
             Some(rough) if element.is_integer() => {
                 self.graph.apply(lane::extend(element.kind(), element.bits()), &[rough], size)
             }
             _ => {
                 let stored = self.stored(value);
-                self.graph.apply(lane::widen(element), &[stored], size)
+                match element {
+                    ElementType::Pred => stored,
+                    ElementType::BF16 => self.graph.chain(Operation::LoadBf16, &[stored]),
+                    _ => self.graph.apply(lane::widen(element), &[stored], size),
+                }
             }
         });
         *self.values[value.0].1[Form::Exact as usize].insert(wire)
+    }
+
+    pub(super) fn mask(&mut self, predicate: Typed) -> Wire {
+        let wire = self.existing(predicate, Form::Mask).unwrap_or_else(|| {
+            let stored = self.stored(predicate);
+            self.graph.chain(Operation::LoadMask, &[stored])
+        });
+        *self.values[predicate.0].1[Form::Mask as usize].insert(wire)
     }
 
     /// Applies a primitive from the operands' lanes to those of `element`.
@@ -96,12 +123,5 @@ impl Emitter {
         let wires: Vec<Wire> = operands.iter().map(|&operand| self.exact(operand)).collect();
         let wire = self.graph.apply(primitive, &wires, Lane::of(element).size());
         self.value(element, Form::Rough, wire)
-    }
-
-    pub(super) fn arithmetic(&mut self, arithmetic: Arithmetic, operands: &[Typed]) -> Typed {
-        let wires: Vec<Wire> = operands.iter().map(|&operand| self.exact(operand)).collect();
-        let wire = self.graph.arithmetic(arithmetic, &wires);
-        let rounds = !matches!(arithmetic, Arithmetic::Maximum | Arithmetic::Minimum | Arithmetic::Abs);
-        self.value(self.element(operands[0]), if rounds { Form::Rough } else { Form::Exact }, wire)
     }
 }

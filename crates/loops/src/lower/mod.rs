@@ -1,39 +1,43 @@
 //! From the nodes of a function to a graph of primitives.
 
 mod binary;
+mod chained;
 mod convert;
 mod emitter;
 mod unary;
+mod viewed;
 
 pub use binary::on_predicates;
 pub use emitter::{Emitter, Form, Typed};
 
-use simtpu_array::{ArrayShape, ElementType, Numerics, Scalar, Strided, Strides};
+use simtpu_array::{ArrayShape, ElementType, Numerics, Scalar, Strided};
 use simtpu_ir::{BinaryOp, Func, Node, Op, Value};
 use simtpu_status::{Result, unsupported};
+use smallvec::SmallVec;
 
-use crate::program::Program;
-use crate::sweep::{Feed, Origin};
-use crate::view::View;
+use self::viewed::{Elements, Viewed};
+use crate::feed::{Corner, Feeds, Origin, Supply};
+use crate::program::{Program, Wire};
+use crate::view::{Patch, View};
 
 #[derive(Clone)]
 enum Lowered {
-    /// Elements that are not read until something computes with them, so that moving them only changes strides.
-    Viewed {
-        origin: Origin,
-        strided: Strided,
-        loaded: Option<Typed>,
-    },
-    Computed {
-        value: Typed,
-        uniform: bool,
-    },
+    Viewed { array: Viewed, loaded: Option<Typed> },
+    Computed { value: Typed, uniform: bool },
+}
+
+impl From<Viewed> for Lowered {
+    fn from(array: Viewed) -> Self {
+        Self::Viewed { array, loaded: None }
+    }
 }
 
 pub struct Lowering<'a> {
     func: &'a Func,
     pub emitter: Emitter,
-    feeds: Vec<Feed>,
+    supplies: Vec<Supply>,
+    /// What each input reads, and its lanes.
+    inputs: Vec<(View, Typed)>,
     values: Vec<Option<Lowered>>,
 }
 
@@ -43,7 +47,7 @@ impl<'a> Lowering<'a> {
         let mut lowering = Self::new(func, positions, numerics);
         for (index, &parameter) in func.parameters().iter().enumerate() {
             lowering.values[parameter.index()] =
-                Some(viewed(Origin::Operand(index), Strided::dense(func.shape(parameter))));
+                Some(Viewed::dense(Origin::Operand(index), func.shape(parameter)).into());
         }
         lowering.with_nodes(nodes)
     }
@@ -62,7 +66,8 @@ impl<'a> Lowering<'a> {
         Self {
             func,
             emitter: Emitter::new(positions, numerics),
-            feeds: Vec::new(),
+            supplies: Vec::new(),
+            inputs: Vec::new(),
             values: vec![None; func.value_count()],
         }
     }
@@ -81,17 +86,26 @@ impl<'a> Lowering<'a> {
     }
 
     /// The program that writes these values as arrays hold them, and what feeds its inputs.
-    pub fn finish(mut self, results: &[Value]) -> (Program, Vec<Feed>) {
+    pub fn finish(mut self, results: &[Value]) -> (Program, Feeds) {
         let results: Vec<Typed> = results.iter().map(|&result| self.read(result).0).collect();
         let wires: Vec<_> = results.into_iter().map(|result| self.emitter.stored(result)).collect();
-        (self.emitter.graph.schedule(&wires), self.feeds)
+        self.schedule(&wires)
     }
 
     /// The program that writes one value in its lane type, and what feeds its inputs.
-    pub fn finish_in_lanes(mut self, result: Value) -> (Program, Vec<Feed>) {
+    pub fn finish_in_lanes(mut self, result: Value) -> (Program, Feeds) {
         let result = self.read(result).0;
         let wire = self.emitter.exact(result);
-        (self.emitter.graph.schedule(&[wire]), self.feeds)
+        self.schedule(&[wire])
+    }
+
+    fn schedule(self, results: &[Wire]) -> (Program, Feeds) {
+        let views = self.inputs.into_iter().map(|(view, _)| view).collect();
+        (self.emitter.graph.schedule(results), Feeds::new(self.supplies, views))
+    }
+
+    pub fn as_arrays(&self, values: &[Value]) -> Option<Vec<Origin>> {
+        values.iter().map(|&value| self.as_array(value)).collect()
     }
 
     /// The array that a value is, if it is all of an operand or a constant, in order.
@@ -110,10 +124,25 @@ impl<'a> Lowering<'a> {
     fn lower(&mut self, node: &Node) -> Option<Lowered> {
         let shape = self.func.shape(*node.results.first()?);
         match &node.op {
-            Op::Constant(constant) => Some(viewed(Origin::Constant(constant.0.clone()), Strided::dense(shape))),
+            Op::Constant(constant) => Some(Viewed::dense(Origin::Constant(constant.0.clone()), shape).into()),
             Op::Iota(iota) => {
                 let strides = (0..shape.rank()).map(|axis| isize::from(axis == iota.axis)).collect();
-                Some(viewed(Origin::Indices { count: shape.dims[iota.axis] }, Strided { offset: 0, strides }))
+                let indices = Elements::Indices { count: shape.dims[iota.axis] };
+                Some(Viewed::new(indices, &shape.dims, Strided { offset: 0, strides }).into())
+            }
+            Op::Concatenate(concatenate) => {
+                let parts = node.operands.iter().map(|&part| Some((self.viewed(part)?, self.func.shape(part))));
+                Viewed::concatenated(&parts.collect::<Option<Vec<_>>>()?, concatenate.axis, shape).map(Lowered::from)
+            }
+            Op::Pad(pad) => {
+                let (array, value) = (self.viewed(node.operands[0])?, self.viewed(node.operands[1])?);
+                array.padded(value, &pad.dims, self.func.shape(node.operands[0]), shape).map(Lowered::from)
+            }
+            Op::DynamicSlice(_) => {
+                let (origins, whole) = (self.as_arrays(&node.operands)?, self.func.shape(node.operands[0]));
+                let (corner, offset) = Corner::new(&origins[1..], &shape.dims, &whole.dims, &whole.strides());
+                let elements = Elements::Stored(Supply { origin: origins[0].clone(), corner });
+                Some(Viewed::new(elements, &shape.dims, Strided { offset, ..Strided::dense(whole) }).into())
             }
             Op::Broadcast(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Reverse(_) | Op::Slice(_) => {
                 self.rearrange(&node.op, node.operands[0], shape)
@@ -147,75 +176,66 @@ impl<'a> Lowering<'a> {
 
     fn rearrange(&mut self, op: &Op, operand: Value, result: &ArrayShape) -> Option<Lowered> {
         let from = self.func.shape(operand);
-        if let Some(Lowered::Viewed { origin, strided, .. }) = &self.values[operand.index()]
-            && let Some(strided) = restride(op, from, strided, result)
-        {
-            return Some(viewed(origin.clone(), strided));
+        if let Some(moved) = self.viewed(operand).and_then(|array| array.moved(op, from, result)) {
+            return Some(moved.into());
         }
         let (value, uniform) = self.read(operand);
         let keeps_order = matches!(op, Op::Reshape(_)) || from.element_count() == 1 && result.element_count() == 1;
         (uniform || keeps_order).then_some(Lowered::Computed { value, uniform })
     }
 
+    fn viewed(&self, value: Value) -> Option<&Viewed> {
+        if let Some(Lowered::Viewed { array, .. }) = &self.values[value.index()] { Some(array) } else { None }
+    }
+
     /// A value's elements, and whether they are the same at all positions.
     fn read(&mut self, value: Value) -> (Typed, bool) {
+        let (array, loaded) = match self.values[value.index()].take().expect("a value comes before its uses") {
+            Lowered::Viewed { array, loaded } => (array, loaded),
+            computed @ Lowered::Computed { value: lanes, uniform } => {
+                self.values[value.index()] = Some(computed);
+                return (lanes, uniform);
+            }
+        };
         let shape = self.func.shape(value);
-        let (origin, strided, loaded) =
-            match self.values[value.index()].as_mut().expect("a value comes before its uses") {
-                &mut Lowered::Computed { value, uniform } => return (value, uniform),
-                Lowered::Viewed { origin, strided, loaded } => (&*origin, strided, loaded),
-            };
-        let view = View::new(&shape.dims, strided);
-        let (emitter, element, sole) = (&mut self.emitter, shape.element, view.sole_element());
-        let value = *loaded.get_or_insert_with(|| match (origin, sole) {
-            (Origin::Constant(array), Some(position)) => {
-                emitter.constant(element, &array.bytes()[position * element.size()..][..element.size()])
+        let (lanes, uniform) =
+            (loaded.unwrap_or_else(|| self.load(&array, shape)), array.sole_element(shape).is_some());
+        self.values[value.index()] = Some(Lowered::Viewed { array, loaded: Some(lanes) });
+        (lanes, uniform)
+    }
+
+    fn load(&mut self, array: &Viewed, shape: &ArrayShape) -> Typed {
+        let (element, sole) = (shape.element, array.sole_element(shape));
+        let stored_as = match (sole, array.0.first().map(|patch| &patch.source)) {
+            (Some((Elements::Stored(Supply { origin: Origin::Constant(array), corner }), position)), _)
+                if *corner == Corner::default() =>
+            {
+                return self.emitter.constant(element, &array.bytes()[position * element.size()..][..element.size()]);
             }
-            (Origin::Indices { .. }, Some(index)) => emitter.scalar(element, Scalar::Int(index as i128)),
-            _ => {
-                self.feeds.push(Feed { origin: origin.clone(), view });
-                let &Origin::Indices { count } = origin else { return emitter.input(element, sole.is_some()) };
-                let indices = emitter
-                    .input(if i32::try_from(count).is_ok() { ElementType::S32 } else { ElementType::S64 }, false);
-                emitter.convert(indices, element).expect("an integer converts to every type")
+            (Some((Elements::Indices { .. }, index)), _) => {
+                return self.emitter.scalar(element, Scalar::Int(index as i128));
             }
+            (_, Some(&Elements::Indices { count })) if i32::try_from(count).is_ok() => ElementType::S32,
+            (_, Some(Elements::Indices { .. })) => ElementType::S64,
+            _ => element,
+        };
+        let patch = |Patch { source, strided, ranges }| Patch { source: self.source(source), strided, ranges };
+        let view = View::patchwork(&shape.dims, &array.0.iter().cloned().map(patch).collect::<SmallVec<[_; 1]>>());
+        let known =
+            self.inputs.iter().find(|(other, lanes)| *other == view && self.emitter.element(*lanes) == stored_as);
+        let lanes = known.map(|&(_, lanes)| lanes).unwrap_or_else(|| {
+            let lanes = self.emitter.input(stored_as, sole.is_some());
+            self.inputs.push((view, lanes));
+            lanes
         });
-        (value, sole.is_some())
+        self.emitter.convert(lanes, element).expect("an integer converts to every type")
     }
-}
 
-fn viewed(origin: Origin, strided: Strided) -> Lowered {
-    Lowered::Viewed { origin, strided, loaded: None }
-}
-
-/// The strides of an op's result, if it has any, given those of its operand.
-fn restride(op: &Op, from: &ArrayShape, strided: &Strided, result: &ArrayShape) -> Option<Strided> {
-    let Strided { mut offset, strides: ref old } = *strided;
-    let mut strides = Strides::from_elem(0, result.rank());
-    match op {
-        Op::Broadcast(broadcast) => long_axes(from).for_each(|axis| strides[broadcast.axes[axis]] = old[axis]),
-        Op::Transpose(transpose) => strides = transpose.permutation.iter().map(|&axis| old[axis]).collect(),
-        Op::Reverse(reverse) => {
-            strides.copy_from_slice(old);
-            for &axis in &reverse.axes {
-                offset = offset.wrapping_add_signed(old[axis] * (from.dims[axis] as isize - 1));
-                strides[axis] = -old[axis];
-            }
-        }
-        Op::Slice(slice) => {
-            offset = strided.position(&slice.dims.iter().map(|dim| dim.start).collect::<Vec<_>>());
-            long_axes(result).for_each(|axis| strides[axis] = old[axis] * slice.dims[axis].stride as isize);
-        }
-        _ if long_axes(from).map(|axis| from.dims[axis]).eq(long_axes(result).map(|axis| result.dims[axis])) => {
-            long_axes(result).zip(long_axes(from)).for_each(|(to, from)| strides[to] = old[from]);
-        }
-        _ if View::new(&from.dims, strided).is_dense() => strides = Strided::dense(result).strides,
-        _ => return None,
+    fn source(&mut self, elements: Elements) -> Option<usize> {
+        let Elements::Stored(supply) = elements else { return None };
+        Some(self.supplies.iter().position(|known| *known == supply).unwrap_or_else(|| {
+            self.supplies.push(supply);
+            self.supplies.len() - 1
+        }))
     }
-    Some(Strided { offset, strides })
-}
-
-/// The axes whose strides matter.
-fn long_axes(shape: &ArrayShape) -> impl Iterator<Item = usize> {
-    (0..shape.rank()).filter(|&axis| shape.dims[axis] != 1)
 }

@@ -10,19 +10,18 @@ use super::emitter::{Emitter, Form, Typed};
 use crate::lane::{self, Lane, with_lane};
 use crate::math::{complex, double, single};
 use crate::primitive::{Primitive, lanewise, map1};
-use crate::program::Arithmetic;
 
 impl Emitter {
     /// `None` if the op is not defined on the operand's type.
     pub(super) fn unary(&mut self, op: UnaryOp, x: Typed) -> Option<Typed> {
         let (element, lane) = (self.element(x), self.lane(x));
         let result = op.result(element).ok()?;
+        if let Some(chained) = self.chained_unary(op, x) {
+            return Some(chained);
+        }
         let (primitive, x) = match (op, element.kind()) {
             (UnaryOp::Real, Kind::Float) | (UnaryOp::Abs, Kind::Unsigned) => return Some(x),
             (UnaryOp::Imag, Kind::Float) => return Some(self.scalar(element, Scalar::Int(0))),
-            (UnaryOp::Negate, _) if lane == Lane::F32 => return Some(self.arithmetic(Arithmetic::Negate, &[x])),
-            (UnaryOp::Abs, _) if lane == Lane::F32 => return Some(self.arithmetic(Arithmetic::Abs, &[x])),
-            (UnaryOp::Sqrt, _) if lane == Lane::F32 => return Some(self.arithmetic(Arithmetic::Sqrt, &[x])),
             (UnaryOp::Popcount | UnaryOp::CountLeadingZeros, _) => {
                 (count_bits(op, element)?, self.extended(x, Kind::Unsigned))
             }
@@ -76,7 +75,7 @@ fn integer(op: UnaryOp, lane: Lane) -> Option<Primitive> {
         UnaryOp::Abs => with_lane!(lane, T: I32 | I64 => lanewise!(|x: T| x.wrapping_abs())),
         UnaryOp::Negate => with_lane!(lane.unsigned(), T: U32 | U64 => lanewise!(|x: T| x.wrapping_neg())),
         UnaryOp::Not => {
-            with_lane!(lane.unsigned(), T: Pred => lanewise!(|x: T| x ^ 1), U32 | U64 => lanewise!(|x: T| !x))
+            with_lane!(lane.unsigned(), T: Pred => lanewise!(|x: T| x ^ 1), U64 => lanewise!(|x: T| !x))
         }
         UnaryOp::Sign => {
             with_lane!(lane, T: I32 | I64 => lanewise!(|x: T| x.signum()), U32 | U64 => lanewise!(plain |x: T| x.min(1)))
@@ -105,15 +104,15 @@ fn cheap_float(op: UnaryOp, lane: Lane) -> Option<Primitive> {
 
 fn vector_single(op: UnaryOp) -> Option<Primitive> {
     Some(match op {
-        UnaryOp::Exp => lanewise!(|x: f32| single::exp(x)),
-        UnaryOp::Exp2 => lanewise!(|x: f32| single::exp2(x)),
+        UnaryOp::Exp => lanewise!(widest |x: f32| single::exp(x)),
+        UnaryOp::Exp2 => lanewise!(widest |x: f32| single::exp2(x)),
         UnaryOp::Log2 => lanewise!(|x: f32| single::log2(x)),
-        UnaryOp::Expm1 => lanewise!(|x: f32| single::expm1(x)),
-        UnaryOp::Log => lanewise!(|x: f32| single::log(x)),
-        UnaryOp::Log1p => lanewise!(|x: f32| single::log1p(x)),
-        UnaryOp::Tanh => lanewise!(|x: f32| single::tanh(x)),
-        UnaryOp::Logistic => lanewise!(|x: f32| single::logistic(x)),
-        UnaryOp::Erf => lanewise!(|x: f32| single::erf(x)),
+        UnaryOp::Expm1 => lanewise!(widest |x: f32| single::expm1(x)),
+        UnaryOp::Log => lanewise!(widest |x: f32| single::log(x)),
+        UnaryOp::Log1p => lanewise!(widest |x: f32| single::log1p(x)),
+        UnaryOp::Tanh => lanewise!(widest |x: f32| single::tanh(x)),
+        UnaryOp::Logistic => lanewise!(widest |x: f32| single::logistic(x)),
+        UnaryOp::Erf => lanewise!(widest |x: f32| single::erf(x)),
         UnaryOp::Sin => circular(lanewise!(|x: f32| single::sin(x)), libm::sin),
         UnaryOp::Cos => circular(lanewise!(|x: f32| single::cos(x)), libm::cos),
         UnaryOp::Tan => circular(lanewise!(|x: f32| single::tan(x)), libm::tan),

@@ -1,4 +1,4 @@
-//! Conversions between `f32` and the 16-bit floats that have no branches, and do not depend on the float mode.
+//! Conversions between `f32` and f16 that have no branches, and do not depend on the float mode.
 
 /// The bit of an `f32` NaN that makes it quiet. Setting it keeps a NaN one when its low bits are cut.
 pub const QUIET: u32 = 1 << 22;
@@ -7,17 +7,6 @@ const INFINITY: u32 = 0x7f80_0000;
 /// The difference between the exponent biases of `f32` and f16, in place.
 const F16_REBIAS: u32 = (127 - 15) << 23;
 const F16_LEAST_NORMAL: f32 = 1.0 / (1 << 14) as f32;
-
-#[inline(always)]
-pub fn from_bf16(bits: u16) -> f32 {
-    f32::from_bits(u32::from(bits) << 16)
-}
-
-#[inline(always)]
-pub fn to_bf16(x: f32) -> u16 {
-    let bits = x.to_bits();
-    (if x.is_nan() { bits | QUIET } else { bits.wrapping_add(0x7fff + (bits >> 16 & 1)) } >> 16) as u16
-}
 
 #[inline(always)]
 pub fn from_f16(bits: u16) -> f32 {
@@ -42,7 +31,7 @@ pub fn to_f16(x: f32) -> u16 {
 
 #[cfg(test)]
 mod tests {
-    use simtpu_array::{bf16, f16};
+    use simtpu_array::f16;
 
     use super::*;
 
@@ -54,9 +43,9 @@ mod tests {
         let near_ties = (0..=u32::MAX).step_by(4096).flat_map(|bits| [bits.wrapping_sub(1), bits, bits + 1]);
         for x in near_ties.map(f32::from_bits) {
             if x.is_nan() {
-                assert!(from_f16(to_f16(x)).is_nan() && from_bf16(to_bf16(x)).is_nan());
+                assert!(from_f16(to_f16(x)).is_nan());
             } else {
-                assert_eq!((to_f16(x), to_bf16(x)), (f16::from_f32(x).to_bits(), bf16::from_f32(x).to_bits()), "{x:e}");
+                assert_eq!(to_f16(x), f16::from_f32(x).to_bits(), "{x:e}");
             }
         }
     }

@@ -1,193 +1,268 @@
-//! Runs of cheap `f32` steps, whose running value stays in the processor's registers from one step to the next.
+//! Runs of cheap steps on 32-bit lanes, whose running value stays in the processor's registers from one to the next.
 //!
-//! A step on its own loads and stores every lane, which costs more than an addition does.
+//! A step on its own loads and stores every lane, which costs more than an addition does. A chain works on whole
+//! tiles, so it also computes on whatever follows the last lane in use.
+
+use std::array;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, u32x8};
+use fearless_simd::{f32x16, i32x16, u32x16};
 
-use crate::math::{Extremum, narrow};
-use crate::primitive::{Primitive, lanewise};
+use super::link::{Basic, Code, Link, Operation};
+use crate::math::narrow::QUIET;
 
-const VECTORS: usize = 8;
-/// The lanes that a chain holds at once.
-pub const TILE: usize = VECTORS * 8;
+const VECTOR: usize = 16;
+/// The lanes that a chain holds at once, unless one vector is enough.
+pub const TILE: usize = 4 * VECTOR;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arithmetic {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-    Maximum,
-    Minimum,
-    Negate,
-    Abs,
-    Sqrt,
-    RoundToBf16,
+/// How many lanes a chain touches in order to compute `len`.
+#[inline]
+pub fn padded(len: usize) -> usize {
+    if len <= VECTOR { VECTOR } else { len.next_multiple_of(TILE) }
 }
 
-impl Arithmetic {
-    pub(super) fn primitive(self) -> Primitive {
-        match self {
-            Self::Add => lanewise!(|a: f32, b: f32| a + b),
-            Self::Subtract => lanewise!(|a: f32, b: f32| a - b),
-            Self::Multiply => lanewise!(|a: f32, b: f32| a * b),
-            Self::Divide => lanewise!(|a: f32, b: f32| a / b),
-            Self::Maximum => lanewise!(|a: f32, b: f32| a.greater(b)),
-            Self::Minimum => lanewise!(|a: f32, b: f32| a.lesser(b)),
-            Self::Negate => lanewise!(|a: f32| -a),
-            Self::Abs => lanewise!(|a: f32| a.abs()),
-            Self::Sqrt => lanewise!(|a: f32| a.sqrt()),
-            Self::RoundToBf16 => lanewise!(|a: f32| narrow::from_bf16(narrow::to_bf16(a))),
-        }
-    }
+#[derive(Default)]
+pub(super) struct Chain {
+    pub links: Vec<Link>,
+    /// The slots that hold a whole block, each with the bytes of a tile. The others hold one tile.
+    pub moving: Vec<(usize, usize)>,
 }
 
-/// What a link does with the running value and its slot.
-#[derive(Clone, Copy)]
-pub(super) enum Action {
-    Load,
-    Store,
-    /// The running value is the first operand.
-    Apply(Arithmetic),
-    /// The running value is the second operand.
-    Reversed(Arithmetic),
-}
-
-/// An [`Action`] as one number, so that choosing it is one jump.
-#[derive(Clone, Copy)]
-enum Code {
-    Load,
-    Store,
-    Add,
-    Subtract,
-    SubtractFrom,
-    Multiply,
-    Divide,
-    DivideInto,
-    Maximum,
-    Minimum,
-    Negate,
-    Abs,
-    Sqrt,
-    RoundToBf16,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Link {
-    code: Code,
-    slot: usize,
-    /// Applied to a tile's first lane. Zero for a slot whose lanes are all equal, so that only its start is cached.
-    lane_mask: usize,
-}
-
-impl Link {
-    pub fn new(action: Action, slot: usize, uniform: bool) -> Self {
-        let code = match action {
-            Action::Load => Code::Load,
-            Action::Store => Code::Store,
-            Action::Reversed(Arithmetic::Subtract) => Code::SubtractFrom,
-            Action::Reversed(Arithmetic::Divide) => Code::DivideInto,
-            Action::Apply(arithmetic) | Action::Reversed(arithmetic) => match arithmetic {
-                Arithmetic::Add => Code::Add,
-                Arithmetic::Subtract => Code::Subtract,
-                Arithmetic::Multiply => Code::Multiply,
-                Arithmetic::Divide => Code::Divide,
-                Arithmetic::Maximum => Code::Maximum,
-                Arithmetic::Minimum => Code::Minimum,
-                Arithmetic::Negate => Code::Negate,
-                Arithmetic::Abs => Code::Abs,
-                Arithmetic::Sqrt => Code::Sqrt,
-                Arithmetic::RoundToBf16 => Code::RoundToBf16,
-            },
-        };
-        Self { code, slot, lane_mask: if uniform { 0 } else { usize::MAX } }
-    }
-}
-
-/// Runs the links on `tiles` whole tiles.
-///
-/// # Safety
-/// The address of each link's slot must be valid for that many lanes, for writing too if the link stores. Two slots
-/// have the same address or do not overlap.
-pub(super) unsafe fn run(links: &[Link], addresses: &[*mut u8], tiles: usize) {
-    let level = fearless_simd::Level::new();
-    #[cfg(target_arch = "x86_64")]
-    if let Some(avx2) = level.as_avx2() {
+impl Chain {
+    /// # Safety
+    /// Each slot of a link must have an address that is valid for the [`padded`] lanes, or for a tile of them if it
+    /// does not move, and for writing too if a link stores there. Two slots have one address or do not overlap.
+    pub unsafe fn run(&self, addresses: &mut [*mut u8], len: usize) {
+        let level = fearless_simd::Level::new();
         // SAFETY: the caller's promise.
-        return unsafe { run_with(avx2, links, addresses, tiles) };
-    }
-    #[cfg(target_arch = "x86_64")]
-    let baseline = level.as_sse2();
-    #[cfg(target_arch = "aarch64")]
-    let baseline = level.as_neon();
-    // SAFETY: the caller's promise.
-    unsafe { run_with(baseline.expect("every processor of this kind has these vectors"), links, addresses, tiles) }
-}
-
-/// # Safety
-/// As for [`run`].
-unsafe fn run_with<S: Simd>(simd: S, links: &[Link], addresses: &[*mut u8], tiles: usize) {
-    simd.vectorize(
-        #[inline(always)]
-        move || {
-            let mut held = [f32x8::splat(simd, 0.0); VECTORS];
-            for lane in (0..tiles).map(|tile| tile * TILE) {
-                for link in links {
-                    let tile = addresses[link.slot].cast::<f32>().wrapping_add(lane & link.lane_mask);
-                    // SAFETY: the tile is one of those that the caller vouches for.
-                    unsafe { follow(simd, link.code, &mut held, tile.cast()) };
-                }
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            match (level.as_avx512(), level.as_avx2(), level.as_sse2()) {
+                (Some(avx512), ..) => self.run_with(avx512, addresses, len),
+                (_, Some(avx2), _) => self.run_with(avx2, addresses, len),
+                (.., sse2) => self.run_narrow(sse2.expect("every x86-64 processor has SSE2"), addresses, len),
             }
-        },
-    );
-}
+            #[cfg(target_arch = "aarch64")]
+            self.run_with(level.as_neon().expect("every AArch64 processor has NEON"), addresses, len);
+        }
+    }
 
-/// # Safety
-/// `tile` must be valid for `VECTORS` reads, or writes if `code` stores.
-#[inline(always)]
-unsafe fn follow<S: Simd>(simd: S, code: Code, held: &mut [f32x8<S>; VECTORS], tile: *mut [f32; 8]) {
-    macro_rules! update {
-        (|$a:pat_param, $b:pat_param| $body:expr) => {
-            for (index, vector) in held.iter_mut().enumerate() {
-                // SAFETY: the caller's promise.
-                let ($a, $b) = (*vector, f32x8::load_array(simd, unsafe { tile.add(index).read_unaligned() }));
-                *vector = $body;
-            }
-        };
-    }
-    macro_rules! extremum {
-        ($pick:ident, $merge:tt) => {
-            update!(|a, b| {
-                let (first, second) = (a.$pick(b), b.$pick(a));
-                let merged = first.bitcast::<u32x8<S>>() $merge second.bitcast::<u32x8<S>>();
-                (a.is_nan() | b.is_nan()).select(a + b, merged.bitcast())
-            })
-        };
-    }
-    match code {
-        Code::Load => update!(|_, b| b),
-        Code::Store => {
-            for (index, vector) in held.iter().enumerate() {
-                // SAFETY: the caller's promise.
-                unsafe { tile.add(index).write_unaligned(vector.to_array()) };
+    /// # Safety
+    /// As for [`Self::run`].
+    #[inline(always)]
+    unsafe fn run_with<S: Simd>(&self, simd: S, addresses: &mut [*mut u8], len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if len <= VECTOR {
+                self.run_narrow(simd, addresses, len);
+            } else {
+                self.run_tiles::<S, { TILE / VECTOR }>(simd, addresses, len.div_ceil(TILE));
             }
         }
-        Code::Add => update!(|a, b| a + b),
-        Code::Subtract => update!(|a, b| a - b),
-        Code::SubtractFrom => update!(|a, b| b - a),
-        Code::Multiply => update!(|a, b| a * b),
-        Code::Divide => update!(|a, b| a / b),
-        Code::DivideInto => update!(|a, b| b / a),
-        Code::Maximum => extremum!(max, &),
-        Code::Minimum => extremum!(min, |),
-        Code::Negate => update!(|a, _| -a),
-        Code::Abs => update!(|a, _| a.abs()),
-        Code::Sqrt => update!(|a, _| a.sqrt()),
-        Code::RoundToBf16 => update!(|a, _| {
-            let bits = a.bitcast::<u32x8<S>>();
-            let rounded = a.is_nan().select(bits | narrow::QUIET, bits + ((bits >> 16) & 1) + 0x7fff);
-            (rounded & 0xffff_0000).bitcast()
-        }),
     }
+
+    /// # Safety
+    /// As for [`Self::run`].
+    #[inline(always)]
+    unsafe fn run_narrow<S: Simd>(&self, simd: S, addresses: &mut [*mut u8], len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_tiles::<S, 1>(simd, addresses, len.div_ceil(VECTOR)) }
+    }
+
+    /// Runs the links `count` times, on `N` vectors each time.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    unsafe fn run_tiles<S: Simd, const N: usize>(&self, simd: S, addresses: &mut [*mut u8], count: usize) {
+        let step = |tile_bytes: usize| tile_bytes / (TILE / (N * VECTOR));
+        simd.vectorize(
+            #[inline(always)]
+            move || {
+                let mut held = Held([u32x16::splat(simd, 0); N]);
+                for round in 1.. {
+                    for link in &self.links {
+                        // SAFETY: the addresses are those of lanes that the caller vouches for.
+                        unsafe { held.follow(simd, link, addresses) };
+                    }
+                    if round >= count {
+                        break;
+                    }
+                    self.moving.iter().for_each(|&(slot, bytes)| {
+                        addresses[slot] = addresses[slot].wrapping_add(step(bytes));
+                    });
+                }
+                for &(slot, bytes) in if count > 1 { &self.moving[..] } else { &[] } {
+                    addresses[slot] = addresses[slot].wrapping_sub((count - 1) * step(bytes));
+                }
+            },
+        );
+    }
+}
+
+/// The running value.
+struct Held<S: Simd, const N: usize>([u32x16<S>; N]);
+
+/// Replaces each vector `$a` of `$held`. The vectors `$b` are the same ones of the tiles at these addresses.
+macro_rules! update {
+    ($held:ident, $simd:ident, $vector:ident, |$a:pat_param $(, $b:ident @ $tile:ident)*| $body:expr) => {
+        for index in 0..N {
+            // SAFETY: the promise of the function's caller.
+            $(let $b: $vector<S> = u32x16::load_array($simd, unsafe { read($tile, index) }).bitcast();)*
+            let $a: $vector<S> = $held.0[index].bitcast();
+            $held.0[index] = ($body).bitcast();
+        }
+    };
+}
+
+impl<S: Simd, const N: usize> Held<S, N> {
+    /// # Safety
+    /// The link's slots must have addresses that are valid for `N` vectors.
+    #[inline(always)]
+    unsafe fn follow(&mut self, simd: S, link: &Link, addresses: &[*mut u8]) {
+        // SAFETY: the caller's promise.
+        let [x, y] = link.slots.map(|slot| unsafe { *addresses.get_unchecked(slot as usize) });
+        macro_rules! pairs {
+            ($pair:ident: $($number:literal)+) => {
+                match $pair {
+                    // SAFETY: the caller's promise.
+                    $($number => unsafe {
+                        self.basic::<{ $number / Basic::COUNT }>(simd, x);
+                        self.basic::<{ $number % Basic::COUNT }>(simd, y);
+                    })+
+                    _ => {}
+                }
+            };
+        }
+        match link.code {
+            Code::Pair(pair) => pairs!(pair:
+                0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35 36 37
+                38 39 40 41
+            ),
+            // SAFETY: the caller's promise.
+            Code::Other(operation) => unsafe { self.other(simd, operation, [x, y]) },
+        }
+    }
+
+    /// # Safety
+    /// The address must be valid for `N` vectors.
+    #[inline(always)]
+    unsafe fn basic<const BASIC: u8>(&mut self, simd: S, x: *mut u8) {
+        // Conditions that are constants keep the other branches from being compiled at all.
+        if const { BASIC == Basic::Load as u8 } {
+            update!(self, simd, u32x16, |_, b @ x| b);
+        } else if const { BASIC == Basic::Store as u8 } {
+            for index in 0..N {
+                // SAFETY: the caller's promise.
+                unsafe { x.cast::<[u32; VECTOR]>().add(index).write_unaligned(self.0[index].to_array()) };
+            }
+        } else if const { BASIC == Basic::Add as u8 } {
+            update!(self, simd, f32x16, |a, b @ x| a + b);
+        } else if const { BASIC == Basic::Subtract as u8 } {
+            update!(self, simd, f32x16, |a, b @ x| a - b);
+        } else if const { BASIC == Basic::SubtractFrom as u8 } {
+            update!(self, simd, f32x16, |a, b @ x| b - a);
+        } else if const { BASIC == Basic::Multiply as u8 } {
+            update!(self, simd, f32x16, |a, b @ x| a * b);
+        }
+    }
+
+    /// # Safety
+    /// The addresses that the operation uses must be valid for `N` vectors.
+    #[inline(always)]
+    unsafe fn other(&mut self, simd: S, operation: Operation, [x, y]: [*mut u8; 2]) {
+        let (all, none) = (u32x16::splat(simd, !0), u32x16::splat(simd, 0));
+        macro_rules! extremum {
+            ($pick:ident, $merge:tt) => {
+                update!(self, simd, f32x16, |a, b @ x| {
+                    let merged = a.$pick(b).bitcast::<u32x16<S>>() $merge b.$pick(a).bitcast::<u32x16<S>>();
+                    (a.is_nan() | b.is_nan()).select(a + b, merged.bitcast::<f32x16<S>>())
+                })
+            };
+        }
+        macro_rules! compare {
+            ($vector:ident, $holds:ident) => {
+                update!(self, simd, $vector, |a, b @ x| a.$holds(b).select(all, none))
+            };
+        }
+        macro_rules! nearest_even {
+            ($bits:ident) => {
+                $bits + (($bits >> 16) & 1) + 0x7fff
+            };
+        }
+        match operation {
+            Operation::Basic(_) => unreachable!("a basic operation is part of a pair"),
+            Operation::Divide => update!(self, simd, f32x16, |a, b @ x| a / b),
+            Operation::DivideInto => update!(self, simd, f32x16, |a, b @ x| b / a),
+            Operation::Maximum => extremum!(max, &),
+            Operation::Minimum => extremum!(min, |),
+            Operation::Square => update!(self, simd, f32x16, |a| a * a),
+            Operation::Sqrt => update!(self, simd, f32x16, |a| a.sqrt()),
+            Operation::RoundToBf16 => update!(self, simd, u32x16, |a| {
+                a.bitcast::<f32x16<S>>().is_nan().select(a | QUIET, nearest_even!(a)) & 0xffff_0000
+            }),
+            Operation::RoundResultToBf16 => update!(self, simd, u32x16, |a| nearest_even!(a) & 0xffff_0000),
+            Operation::Equal => compare!(f32x16, simd_eq),
+            Operation::Less => compare!(f32x16, simd_lt),
+            Operation::Greater => compare!(f32x16, simd_gt),
+            Operation::AtMost => compare!(f32x16, simd_le),
+            Operation::AtLeast => compare!(f32x16, simd_ge),
+            Operation::IntEqual => compare!(i32x16, simd_eq),
+            Operation::IntLess => compare!(i32x16, simd_lt),
+            Operation::IntGreater => compare!(i32x16, simd_gt),
+            Operation::IntAdd => update!(self, simd, u32x16, |a, b @ x| a + b),
+            Operation::IntSubtract => update!(self, simd, u32x16, |a, b @ x| a - b),
+            Operation::IntSubtractFrom => update!(self, simd, u32x16, |a, b @ x| b - a),
+            Operation::IntMultiply => update!(self, simd, u32x16, |a, b @ x| a * b),
+            Operation::And => update!(self, simd, u32x16, |a, b @ x| a & b),
+            Operation::Or => update!(self, simd, u32x16, |a, b @ x| a | b),
+            Operation::Xor => update!(self, simd, u32x16, |a, b @ x| a ^ b),
+            Operation::ShiftLeft(by) => update!(self, simd, u32x16, |a| a << u32::from(by)),
+            Operation::ShiftRight(by) => update!(self, simd, u32x16, |a| a >> u32::from(by)),
+            Operation::RotateLeft(by) => {
+                update!(self, simd, u32x16, |a| (a << u32::from(by)) | (a >> (u32::BITS - u32::from(by))));
+            }
+            Operation::Select => update!(self, simd, u32x16, |mask, yes @ x, no @ y| no ^ (mask & (yes ^ no))),
+            Operation::KeepIf => update!(self, simd, u32x16, |yes, mask @ x, no @ y| no ^ (mask & (yes ^ no))),
+            Operation::KeepUnless => update!(self, simd, u32x16, |no, mask @ x, yes @ y| no ^ (mask & (yes ^ no))),
+            // SAFETY: the caller's promise.
+            Operation::LoadBf16 => unsafe { self.load(simd, x, |bits: u16| u32::from(bits) << 16) },
+            // SAFETY: the caller's promise.
+            Operation::LoadMask => unsafe { self.load(simd, x, |holds: u8| u32::from(holds).wrapping_neg()) },
+            // SAFETY: the caller's promise.
+            Operation::StoreBf16 => unsafe { self.store(x, |lane| (lane >> 16) as u16) },
+            // SAFETY: the caller's promise.
+            Operation::StoreMask => unsafe { self.store(x, |lane| (lane >> 31) as u8) },
+        }
+    }
+
+    /// # Safety
+    /// The address must be valid for reading `N` vectors of `T`.
+    #[inline(always)]
+    unsafe fn load<T: Copy>(&mut self, simd: S, tile: *mut u8, widen: impl Fn(T) -> u32) {
+        for index in 0..N {
+            // SAFETY: the caller's promise.
+            let elements: [T; VECTOR] = unsafe { read(tile, index) };
+            self.0[index] = u32x16::load_array(simd, array::from_fn(|lane| widen(elements[lane])));
+        }
+    }
+
+    /// # Safety
+    /// The address must be valid for writing `N` vectors of `T`.
+    #[inline(always)]
+    unsafe fn store<T>(&self, tile: *mut u8, narrow: impl Fn(u32) -> T) {
+        for index in 0..N {
+            let lanes = self.0[index].to_array();
+            let elements: [T; VECTOR] = array::from_fn(|lane| narrow(lanes[lane]));
+            // SAFETY: the caller's promise.
+            unsafe { tile.cast::<[T; VECTOR]>().add(index).write_unaligned(elements) };
+        }
+    }
+}
+
+/// # Safety
+/// The address must be valid for reading vectors of `T` up to this one.
+#[inline(always)]
+unsafe fn read<T>(tile: *mut u8, index: usize) -> [T; VECTOR] {
+    // SAFETY: the caller's promise.
+    unsafe { tile.cast::<[T; VECTOR]>().add(index).read_unaligned() }
 }

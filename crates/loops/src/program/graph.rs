@@ -2,108 +2,98 @@
 
 use smallvec::SmallVec;
 
-use super::Arithmetic;
+use super::Operation;
 use crate::primitive::{self, Primitive};
 
 /// The lanes that one node of a [`Graph`] gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wire(pub(super) usize);
 
-/// When a node is computed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Phase {
-    Prologue,
-    Fill,
-    Block,
-}
-
 pub(super) enum Origin {
     Input(usize),
-    Apply(Primitive, Option<Arithmetic>),
+    Constant(SmallVec<[u8; 16]>),
+    Call(Primitive),
+    Chained(Operation),
 }
 
 pub(super) struct Node {
     pub origin: Origin,
     pub operands: SmallVec<[Wire; 3]>,
     pub size: usize,
-    pub phase: Phase,
-    /// For a node of the prologue, the node that spreads it over a block.
-    filled: Option<Wire>,
+    /// Whether it is the same at all positions, and so computed once, on one lane.
+    pub is_uniform: bool,
 }
 
 pub struct Graph {
     pub(super) nodes: Vec<Node>,
     pub(super) input_count: usize,
-    /// When to compute what is the same at all positions.
-    uniform_phase: Phase,
+    pub(super) positions: usize,
 }
 
 impl Graph {
     /// A graph for at most this many positions.
     pub fn new(positions: usize) -> Self {
-        let uniform_phase = if positions == 1 { Phase::Block } else { Phase::Prologue };
-        Self { nodes: Vec::new(), input_count: 0, uniform_phase }
+        Self { nodes: Vec::new(), input_count: 0, positions }
     }
 
     /// The next input. A uniform one has the same element at all positions.
-    pub fn input(&mut self, size: usize, uniform: bool) -> Wire {
+    pub fn input(&mut self, size: usize, is_uniform: bool) -> Wire {
         self.input_count += 1;
-        let phase = if uniform { self.uniform_phase } else { Phase::Block };
-        self.push(Origin::Input(self.input_count - 1), SmallVec::new(), size, phase)
+        self.push(Origin::Input(self.input_count - 1), &[], size, is_uniform)
     }
 
     pub fn constant(&mut self, element: &[u8]) -> Wire {
-        let bytes = SmallVec::<[u8; 16]>::from_slice(element);
-        self.apply(Primitive::plain(move |result, _| result.copy_from_slice(&bytes)), &[], element.len())
+        self.push(Origin::Constant(element.into()), &[], element.len(), true)
     }
 
     /// Applies a primitive whose results take `size` bytes each.
     pub fn apply(&mut self, primitive: Primitive, operands: &[Wire], size: usize) -> Wire {
-        self.add(Origin::Apply(primitive, None), operands, size)
+        self.push(Origin::Call(primitive), operands, size, self.are_uniform(operands))
     }
 
-    pub fn arithmetic(&mut self, arithmetic: Arithmetic, operands: &[Wire]) -> Wire {
-        self.add(Origin::Apply(arithmetic.primitive(), Some(arithmetic)), operands, size_of::<f32>())
+    pub fn chain(&mut self, operation: Operation, operands: &[Wire]) -> Wire {
+        self.push(Origin::Chained(operation), operands, operation.result_size(), self.are_uniform(operands))
     }
 
-    fn add(&mut self, origin: Origin, operands: &[Wire], size: usize) -> Wire {
-        if operands.iter().all(|wire| self.nodes[wire.0].phase == Phase::Prologue) {
-            return self.push(origin, operands.into(), size, self.uniform_phase);
-        }
-        let operands = operands.iter().map(|&wire| self.spread(wire)).collect();
-        self.push(origin, operands, size, Phase::Block)
+    /// Applies an operation to a wire and a constant lane.
+    pub fn chain_with(&mut self, operation: Operation, wire: Wire, lane: u32) -> Wire {
+        let constant = self.constant(&lane.to_ne_bytes());
+        self.chain(operation, &[wire, constant])
     }
 
-    /// A wire that a step of each block can read.
-    fn spread(&mut self, wire: Wire) -> Wire {
-        let Node { size, phase: Phase::Prologue, filled, .. } = self.nodes[wire.0] else { return wire };
-        let fill = || Origin::Apply(primitive::fill(size), None);
-        let filled = filled.unwrap_or_else(|| self.push(fill(), [wire][..].into(), size, Phase::Fill));
-        *self.nodes[wire.0].filled.insert(filled)
+    /// The bits of a constant of 32 bits.
+    pub fn as_constant(&self, wire: Wire) -> Option<u32> {
+        let Origin::Constant(bytes) = &self.nodes[wire.0].origin else { return None };
+        bytes[..].try_into().ok().map(u32::from_ne_bytes)
+    }
+
+    /// The operation that gives a wire, and its first operand.
+    pub fn as_chained(&self, wire: Wire) -> Option<(Operation, Wire)> {
+        let Node { origin: Origin::Chained(operation), operands, .. } = &self.nodes[wire.0] else { return None };
+        Some((*operation, operands[0]))
     }
 
     /// Wires with the values of `results`, each from a step of its own that can write straight to an output.
     pub(super) fn outputs(&mut self, results: &[Wire]) -> Vec<Wire> {
         let mut outputs = Vec::with_capacity(results.len());
         for &result in results {
-            let node = &self.nodes[result.0];
-            if matches!((&node.origin, node.phase), (Origin::Apply(..), Phase::Block)) && !outputs.contains(&result) {
-                outputs.push(result);
-            } else {
-                let (size, source) = (node.size, self.spread(result));
-                outputs.push(self.push(
-                    Origin::Apply(primitive::copy(), None),
-                    [source][..].into(),
-                    size,
-                    Phase::Block,
-                ));
-            }
+            let Node { ref origin, size, is_uniform, .. } = self.nodes[result.0];
+            let is_step = matches!(origin, Origin::Call(_) | Origin::Chained(_)) && !is_uniform;
+            outputs.push(match is_step && !outputs.contains(&result) {
+                true => result,
+                false => self.push(Origin::Call(primitive::copy()), &[result], size, false),
+            });
         }
         outputs
     }
 
-    fn push(&mut self, origin: Origin, operands: SmallVec<[Wire; 3]>, size: usize, phase: Phase) -> Wire {
-        self.nodes.push(Node { origin, operands, size, phase, filled: None });
+    fn are_uniform(&self, wires: &[Wire]) -> bool {
+        wires.iter().all(|wire| self.nodes[wire.0].is_uniform)
+    }
+
+    fn push(&mut self, origin: Origin, operands: &[Wire], size: usize, is_uniform: bool) -> Wire {
+        let is_uniform = is_uniform && self.positions != 1;
+        self.nodes.push(Node { origin, operands: operands.into(), size, is_uniform });
         Wire(self.nodes.len() - 1)
     }
 }

@@ -1,163 +1,200 @@
-//! Runs a program. Each slot is an address, so that a step reads a contiguous input and writes an output in place.
+//! Runs a program. Each slot is an address, so that a stage reads a contiguous input and writes an output in place.
 
-use std::slice;
+use std::mem::ManuallyDrop;
+use std::{ptr, slice};
 
-use smallvec::SmallVec;
+use super::chain::padded;
+use super::scratch::{Line, Scratch};
+use super::{InputUse, Program, Slot, Stage};
+use crate::view::{View, fill};
 
-use super::chain::{self, TILE};
-use super::{BLOCK, InputUse, Program, Step};
-use crate::view::View;
-
-const CACHE_LINE: usize = 64;
-
+/// What the inputs of a program read in one run.
 #[derive(Clone, Copy)]
-pub enum Source<'a> {
-    Elements(&'a [u8]),
-    /// Each element is its own index.
-    Indices,
-    /// What this output holds before it is written. The view is taken to be dense.
-    Output(usize),
+pub struct Inputs<'a> {
+    pub views: &'a [View],
+    /// The arrays that the views refer to.
+    pub sources: &'a [&'a [u8]],
+    /// Pairs of a dense input and the output that holds it, until that is written.
+    pub in_place: &'a [(usize, usize)],
+    /// No block crosses a multiple of this.
+    pub row: usize,
 }
 
-#[derive(Clone, Copy)]
-pub struct Input<'a> {
-    pub source: Source<'a>,
-    pub view: &'a View,
-}
-
-impl<'a> Input<'a> {
-    #[inline]
-    fn dense_elements(&self) -> Option<&'a [u8]> {
-        if let (Source::Elements(bytes), true) = (self.source, self.view.is_dense()) { Some(bytes) } else { None }
-    }
+impl Inputs<'_> {
+    /// For a program without uniform inputs, until it runs.
+    pub const NONE: Self = Self { views: &[], sources: &[], in_place: &[], row: usize::MAX };
 }
 
 /// A program with one thread's registers.
 pub struct Machine<'a> {
     program: &'a Program,
-    lanes: usize,
-    /// Where each slot is now. Those of inputs and outputs hold only within one call.
-    addresses: SmallVec<[*mut u8; 16]>,
-    /// The register of each input, for when it has to be gathered.
-    homes: SmallVec<[*mut u8; 8]>,
-    /// Reached only through the addresses.
-    _registers: Vec<u128>,
+    /// Its lines are reached only through `base`. The addresses of inputs and outputs hold only within one block.
+    scratch: ManuallyDrop<Box<Scratch>>,
+    base: *mut Line,
 }
 
 impl<'a> Machine<'a> {
-    /// A machine for blocks of up to `lanes` positions, and never more than [`BLOCK`]. It reads the uniform inputs now.
-    pub fn new(program: &'a Program, lanes: usize, inputs: &[Input]) -> Self {
-        let lanes = lanes.clamp(1, BLOCK);
-        // A spare line keeps registers from being a multiple of 4 KiB apart, where loads wait for unrelated stores.
-        let (alignment, spare) = if lanes < TILE { (align_of::<u128>(), 0) } else { (CACHE_LINE, CACHE_LINE) };
-        let extents = program.slots.iter().zip(&program.is_wide).map(|(size, &is_wide)| {
-            if is_wide { ((size * lanes + alignment - 1) & !(alignment - 1)) + spare } else { alignment }
-        });
-        let mut registers = vec![0u128; (extents.clone().sum::<usize>() + spare) / size_of::<u128>()];
-        let base = registers.as_mut_ptr().cast::<u8>();
-        let mut next = base.wrapping_add(base.addr().wrapping_neg() & (alignment - 1));
-        let mut addresses = SmallVec::<[_; 16]>::from_elem(next, program.slots.len());
-        for (address, extent) in addresses.iter_mut().zip(extents) {
-            (*address, next) = (next, next.wrapping_add(extent));
-        }
-        let homes = SmallVec::from_slice(&addresses[..program.inputs.len()]);
-        let mut machine = Self { program, lanes, addresses, homes, _registers: registers };
-
-        for (slot, _) in program.inputs.iter().enumerate().filter(|(_, usage)| matches!(usage, InputUse::Once)) {
-            machine.load(slot, &inputs[slot], 0, 1);
-        }
-        // SAFETY: these steps read the inputs just loaded and one lane of registers, and write registers.
-        unsafe {
-            program.prologue.iter().for_each(|step| apply(program, &machine.addresses, step, 0, 1, 1));
-            program.fills.iter().for_each(|step| apply(program, &machine.addresses, step, 0, 1, lanes));
+    /// Reads the uniform inputs now. Runs must have the same inputs, unless all of theirs are dense.
+    pub fn new(program: &'a Program, inputs: &Inputs) -> Self {
+        let mut scratch = Scratch::take(program.scratch_lines);
+        let (base, constants) = (scratch.lines.as_mut_ptr(), program.constants.as_ptr().cast_mut());
+        let address = |slot: &Slot| if slot.is_constant { constants } else { base }.wrapping_add(slot.line).cast();
+        scratch.addresses.clear();
+        scratch.addresses.extend(program.slots.iter().map(address));
+        scratch.gathered.clear();
+        let mut machine = Self { program, scratch: ManuallyDrop::new(scratch), base };
+        if !program.fills.is_empty() {
+            machine.prepare_uniforms(inputs);
         }
         machine
     }
 
-    /// Computes the `len` positions from `start` on, into the elements of `outputs` from `at` on.
-    pub fn run(&mut self, inputs: &[Input], start: usize, len: usize, outputs: &mut [&mut [u8]], at: usize) {
+    fn prepare_uniforms(&mut self, inputs: &Inputs) {
         let program = self.program;
-        assert!(len <= self.lanes && inputs.len() == program.inputs.len() && outputs.len() == program.writers.len());
-        let (input_addresses, later_addresses) = self.addresses.split_at_mut(inputs.len());
-        for ((address, output), size) in later_addresses.iter_mut().zip(outputs).zip(program.output_sizes()) {
-            *address = output[at * size..][..len * size].as_mut_ptr();
+        for (input, _) in program.inputs.iter().enumerate().filter(|(_, usage)| matches!(usage, InputUse::Once)) {
+            inputs.views[input].gather(inputs.sources, program.slots[input].size, 0, self.home(input, 1));
         }
-        let mut all_in_place = true;
-        for ((address, input), size) in input_addresses.iter_mut().zip(inputs).zip(&program.slots) {
-            match input.dense_elements() {
-                Some(bytes) => *address = bytes[start * size..][..len * size].as_ptr().cast_mut(),
-                None => all_in_place = false,
-            }
+        // SAFETY: the prologue reads those inputs, constants and its own registers, and writes the last.
+        unsafe { self.run_stages(&program.prologue, 1) };
+        for step in &program.fills {
+            let (from, size) = (self.scratch.addresses[step.from], program.slots[step.from].size);
+            // SAFETY: the slot holds an element, and is not the one that is filled.
+            fill(unsafe { slice::from_raw_parts(from, size) }, self.home(step.to, step.lanes));
         }
-        if !all_in_place {
-            for (slot, (input, usage)) in inputs.iter().zip(&program.inputs).enumerate() {
-                if matches!(usage, InputUse::Until(_)) && input.dense_elements().is_none() {
-                    self.load(slot, input, start, len);
+    }
+
+    /// Computes the `len` positions from `start` on, into the start of `outputs`.
+    ///
+    /// It may write over the rest of the outputs, unless an input lies in one.
+    pub fn run(&mut self, inputs: &Inputs, start: usize, len: usize, outputs: &mut [&mut [u8]]) {
+        let program = self.program;
+        assert!(inputs.views.len() == program.inputs.len() && outputs.len() == program.overwrites.len());
+        let mut done = 0;
+        while done < len {
+            let in_row = if inputs.row == usize::MAX { len } else { inputs.row - (start + done) % inputs.row };
+            let count = program.lanes.min(len - done).min(in_row);
+            self.run_block(inputs, start + done, count, outputs, done);
+            done += count;
+        }
+    }
+
+    /// Computes a block into the elements of `outputs` from `at` on.
+    #[inline]
+    fn run_block(&mut self, inputs: &Inputs, start: usize, len: usize, outputs: &mut [&mut [u8]], at: usize) {
+        let program = self.program;
+        let (touched, first_output) = (if program.is_padded { padded(len) } else { len }, program.inputs.len());
+        let has_room = |(output, size): (&&mut [u8], usize)| output.len() >= (at + touched) * size;
+        let is_direct =
+            touched == len || inputs.in_place.is_empty() && outputs.iter().zip(program.output_sizes()).all(has_room);
+        for ((slot, output), size) in (first_output..).zip(&mut *outputs).zip(program.output_sizes()) {
+            self.scratch.addresses[slot] = match is_direct {
+                true => output[at * size..][..touched * size].as_mut_ptr(),
+                false => self.home_address(slot),
+            };
+        }
+        for (input, usage) in program.inputs.iter().enumerate() {
+            let &InputUse::Until(last_read) = usage else { continue };
+            let size = program.slots[input].size;
+            self.scratch.addresses[input] = match inputs.in_place.iter().find(|pair| pair.0 == input) {
+                None => self.load(inputs, input, start, len, touched),
+                Some(&(_, output)) => {
+                    assert_eq!(size, program.slots[first_output + output].size);
+                    let address = self.scratch.addresses[first_output + output];
+                    match is_direct {
+                        true if last_read < program.overwrites[output] => address,
+                        // SAFETY: the output has just been given these lanes.
+                        true => self.copy_home(input, unsafe { slice::from_raw_parts(address, len * size) }, len),
+                        false => self.copy_home(input, &outputs[output][at * size..], len),
+                    }
                 }
-            }
+            };
         }
-        let addresses = &self.addresses[..];
-        for stretch in &program.stretches {
-            let done = if stretch.chain.is_empty() { 0 } else { len / TILE * TILE };
-            if done > 0 {
-                // SAFETY: every slot that a step uses has been given `len` lanes. An input that lies in an output has
-                // that output's very address.
-                unsafe { chain::run(&stretch.chain, addresses, done / TILE) };
-            }
-            if done < len {
-                for step in &program.steps[stretch.steps.clone()] {
-                    // SAFETY: as above, and `load` has moved an input out of the output that this step writes.
-                    unsafe { apply(program, addresses, step, done, len - done, len - done) };
-                }
+        // SAFETY: every input and output has been given the lanes that stages touch. An input that lies in an output
+        // has that output's very address, and only if no call reads it while or after the output is written.
+        unsafe { self.run_stages(&program.stages, len) };
+        if !is_direct {
+            for ((slot, output), size) in (first_output..).zip(outputs).zip(program.output_sizes()) {
+                copy(self.home(slot, len), &mut output[at * size..][..len * size]);
             }
         }
     }
 
-    /// Points an input's slot at its `len` elements.
-    fn load(&mut self, slot: usize, input: &Input, start: usize, len: usize) {
-        let (program, size) = (self.program, self.program.slots[slot]);
-        // SAFETY: an input's home has room for as many elements as are ever loaded, and nothing else refers to it now.
-        let home = unsafe { slice::from_raw_parts_mut(self.homes[slot], len * size) };
-        self.addresses[slot] = self.homes[slot];
-        match input.source {
-            Source::Elements(bytes) => match input.view.contiguous(start, len) {
-                Some(first) => self.addresses[slot] = bytes[first * size..][..len * size].as_ptr().cast_mut(),
-                None => input.view.gather(bytes, size, start, home),
-            },
-            Source::Indices => input.view.gather_indices(size, start, home),
-            Source::Output(output) => {
-                let (InputUse::Until(last_read), true) = (program.inputs[slot], program.output_sizes()[output] == size)
-                else {
-                    panic!("an input lies in an output of another kind");
-                };
-                let (address, write) = (self.addresses[program.inputs.len() + output], program.writers[output]);
-                // Only a chain may write over the lanes that it reads.
-                let chained = program.steps[write].arithmetic.is_some() && len.is_multiple_of(TILE);
-                if last_read < write || last_read == write && chained {
-                    self.addresses[slot] = address;
-                } else {
-                    // SAFETY: only `run` loads an input that steps read, and it has given the output `len` lanes.
-                    home.copy_from_slice(unsafe { slice::from_raw_parts(address, len * size) });
+    /// The address of `touched` lanes that start with the `len` elements of an input.
+    #[inline]
+    fn load(&mut self, inputs: &Inputs, input: usize, start: usize, len: usize, touched: usize) -> *mut u8 {
+        let (view, size) = (&inputs.views[input], self.program.slots[input].size);
+        if let Some((source, first)) = view.contiguous(start, len) {
+            let bytes = &inputs.sources[source][first * size..];
+            if bytes.len() >= touched * size {
+                return bytes.as_ptr().cast_mut();
+            }
+            self.scratch.gathered.clear();
+            return self.copy_home(input, bytes, len);
+        }
+        // A row that is broadcast down the columns is often the same from block to block.
+        let positions = (start % view.period(), len);
+        self.scratch.gathered.resize(inputs.views.len(), (0, 0));
+        if std::mem::replace(&mut self.scratch.gathered[input], positions) != positions {
+            view.gather(inputs.sources, size, start, self.home(input, len));
+        }
+        self.home_address(input)
+    }
+
+    #[inline]
+    fn copy_home(&mut self, input: usize, bytes: &[u8], len: usize) -> *mut u8 {
+        let home = self.home(input, len);
+        copy(&bytes[..home.len()], home);
+        self.home_address(input)
+    }
+
+    #[inline]
+    fn home_address(&self, slot: usize) -> *mut u8 {
+        self.base.wrapping_add(self.program.slots[slot].line).cast()
+    }
+
+    /// The first lanes of a slot's register, which is no constant and has that many.
+    #[inline]
+    fn home(&mut self, slot: usize, lanes: usize) -> &mut [u8] {
+        // SAFETY: registers lie in the scratch lines, and no stage runs while this borrow lasts.
+        unsafe { slice::from_raw_parts_mut(self.home_address(slot), lanes * self.program.slots[slot].size) }
+    }
+
+    /// # Safety
+    /// The slots of the stages must be valid for `len` lanes, [`padded`] if a chain uses them. The result of a call
+    /// must overlap none of its operands.
+    #[inline]
+    unsafe fn run_stages(&mut self, stages: &[Stage], len: usize) {
+        let (addresses, slots) = (&mut self.scratch.addresses[..], &self.program.slots);
+        for stage in stages {
+            match stage {
+                // SAFETY: the caller's promise.
+                Stage::Chain(chain) => unsafe { chain.run(addresses, len) },
+                Stage::Call { primitive, operands, result } => {
+                    let lanes = |slot: usize| ptr::slice_from_raw_parts_mut(addresses[slot], len * slots[slot].size);
+                    let mut bytes = [&[][..]; 3];
+                    // SAFETY: the caller's promise.
+                    bytes.iter_mut().zip(operands).for_each(|(bytes, &slot)| *bytes = unsafe { &*lanes(slot) });
+                    // SAFETY: the caller's promise.
+                    primitive.apply(unsafe { &mut *lanes(*result) }, &bytes);
                 }
             }
         }
     }
 }
 
-/// Runs a step from lane `first` on, reading `read` lanes and writing `written`.
-///
-/// # Safety
-/// Those lanes of the step's slots must be valid, and those of its result must overlap no others.
-#[inline]
-unsafe fn apply(program: &Program, addresses: &[*mut u8], step: &Step, first: usize, read: usize, written: usize) {
-    let mut operands = [&[][..]; 3];
-    for (operand, &slot) in operands.iter_mut().zip(&step.operands) {
-        let size = program.slots[slot];
-        // SAFETY: the caller's promise.
-        *operand = unsafe { slice::from_raw_parts(addresses[slot].add(first * size), read * size) };
+impl Drop for Machine<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        unsafe { ManuallyDrop::take(&mut self.scratch) }.give_back();
     }
-    let size = program.slots[step.result];
-    // SAFETY: the caller's promise.
-    let result = unsafe { slice::from_raw_parts_mut(addresses[step.result].add(first * size), written * size) };
-    step.primitive.apply(result, &operands);
+}
+
+/// Copies the commonest scalars without a call.
+#[inline]
+fn copy(from: &[u8], to: &mut [u8]) {
+    match (from, to) {
+        (&[byte], [target]) => *target = byte,
+        (&[a, b, c, d], to @ [_, _, _, _]) => to.copy_from_slice(&[a, b, c, d]),
+        (from, to) => to.copy_from_slice(from),
+    }
 }

@@ -1,42 +1,57 @@
-//! The block interpreter: a [`Graph`] of primitives is scheduled into a [`Program`], which a [`Machine`] runs on one
-//! block of positions after another. At this level an element is only a number of bytes.
+//! The block interpreter: a [`Graph`] of primitives and chained operations is scheduled into a [`Program`], which a
+//! [`Machine`] runs on one block of positions after another. At this level an element is only a number of bytes.
 
 mod chain;
 mod graph;
+mod link;
 mod machine;
 mod schedule;
-mod single;
+mod scratch;
+mod usage;
 
-pub use chain::Arithmetic;
+pub use chain::padded;
 pub use graph::{Graph, Wire};
-pub use machine::{Input, Machine, Source};
-pub use single::Cell;
-
-use std::ops::Range;
+pub use link::Operation;
+pub use machine::{Inputs, Machine};
 
 use smallvec::SmallVec;
 
+use self::chain::Chain;
+use self::scratch::Line;
 use crate::primitive::Primitive;
 
 /// The most positions that a machine runs at once: enough to hide the cost of choosing each step, and few enough that
 /// the registers of most loops stay in the first-level cache.
 pub const BLOCK: usize = 1024;
 
+#[derive(Default)]
 pub struct Program {
-    /// The bytes per lane of each slot. Slots are the inputs, then the outputs, then the registers.
-    slots: Vec<usize>,
-    /// Whether each slot needs room for a whole block, rather than for one element.
-    is_wide: Vec<bool>,
+    /// The positions in one of its blocks.
+    lanes: usize,
+    /// The inputs, then the outputs, then the registers and constants.
+    slots: Vec<Slot>,
     inputs: Vec<InputUse>,
-    /// The step that writes each output.
-    writers: Vec<usize>,
+    /// For each output, the first node that can no longer read an input that lies in it.
+    overwrites: Vec<usize>,
+    scratch_lines: usize,
+    constants: Vec<Line>,
     /// Computes on one lane what is the same at all positions.
-    prologue: Vec<Step>,
-    /// Spreads results of the prologue over registers that the steps read.
-    fills: Vec<Step>,
-    steps: Vec<Step>,
-    /// Runs of `steps`, which cover them in order.
-    stretches: Vec<Stretch>,
+    prologue: Vec<Stage>,
+    /// Spreads such values over registers that the stages read.
+    fills: Vec<Fill>,
+    stages: Vec<Stage>,
+    /// Whether a stage touches lanes beyond those of a block.
+    is_padded: bool,
+    cost: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    /// The bytes per lane.
+    size: usize,
+    /// Where it starts in the scratch space or the constants. An input or output is there only if it must be copied.
+    line: usize,
+    is_constant: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -44,33 +59,33 @@ enum InputUse {
     Never,
     /// By the prologue.
     Once,
-    /// By steps, up to this one.
+    /// By stages, up to this node.
     Until(usize),
 }
 
-/// Its result is in another slot than its operands are.
-struct Step {
-    primitive: Primitive,
-    /// What the primitive does, if a chain can do it too.
-    arithmetic: Option<Arithmetic>,
-    operands: SmallVec<[usize; 3]>,
-    result: usize,
+enum Stage {
+    Chain(Chain),
+    /// Its result is in another slot than its operands are.
+    Call {
+        primitive: Primitive,
+        operands: SmallVec<[usize; 3]>,
+        result: usize,
+    },
 }
 
-struct Stretch {
-    steps: Range<usize>,
-    /// Does what the steps do, faster, on whole tiles. Empty if they are not arithmetic.
-    chain: Vec<chain::Link>,
+struct Fill {
+    from: usize,
+    to: usize,
+    lanes: usize,
 }
 
 impl Program {
     /// About how many cheap operations a position costs.
     pub fn cost(&self) -> usize {
-        let step_cost = |step: &Step| if step.arithmetic.is_some() { 1 } else { 3 };
-        self.inputs.len() + self.steps.iter().map(step_cost).sum::<usize>()
+        self.cost
     }
 
-    pub fn output_sizes(&self) -> &[usize] {
-        &self.slots[self.inputs.len()..][..self.writers.len()]
+    pub fn output_sizes(&self) -> impl Iterator<Item = usize> {
+        self.slots[self.inputs.len()..][..self.overwrites.len()].iter().map(|slot| slot.size)
     }
 }

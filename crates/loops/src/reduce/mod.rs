@@ -15,10 +15,11 @@ use simtpu_status::{Result, internal};
 use self::fold::Fold;
 use self::pass::{Lanes, Pass};
 use self::search::Search;
+use crate::feed::{Feeds, Origin};
 use crate::lane::Lane;
 use crate::lower::{Emitter, Form, Lowering};
-use crate::sweep::{Feed, Origin, Sweep, inputs};
-use crate::view::View;
+use crate::sweep::Map;
+use crate::view::{View, fill};
 use crate::{Region, Threads, convert};
 
 pub struct Reduction {
@@ -33,7 +34,7 @@ pub struct Reduction {
 /// The arrays to reduce.
 enum Elements {
     Given(Vec<Origin>),
-    Computed(Box<Sweep>),
+    Computed(Box<Map>),
 }
 
 enum Combiner {
@@ -42,7 +43,7 @@ enum Combiner {
         fold: Fold,
         lane: Lane,
         /// From the initial value and the totals to the result.
-        finish: Box<Sweep>,
+        finish: Box<Map>,
     },
     /// The region only takes in the initial values.
     Search(Search, Region),
@@ -68,16 +69,16 @@ impl Reduction {
         };
 
         let lowering = Lowering::of_arrays(func, body, shape.element_count(), numerics)?;
-        let as_arrays = |values: &[_]| values.iter().map(|&value| lowering.as_array(value)).collect::<Option<Vec<_>>>();
-        let initials =
-            as_arrays(initials).ok_or_else(|| internal!("the initial value of {root} is computed in its loop"))?;
+        let initials = lowering
+            .as_arrays(initials)
+            .ok_or_else(|| internal!("the initial value of {root} is computed in its loop"))?;
         let (in_lanes, lane) = (!matches!(combiner, Combiner::Region(_)), Lane::of(shape.element).element());
-        let elements = match as_arrays(if in_lanes { &arrays[..1] } else { arrays }) {
+        let elements = match lowering.as_arrays(if in_lanes { &arrays[..1] } else { arrays }) {
             Some(origins) if !in_lanes || lane == shape.element => Elements::Given(origins),
             _ if in_lanes => {
-                Elements::Computed(Sweep::new(lowering.finish_in_lanes(arrays[0]), vec![shape.with_element(lane)]))
+                Elements::Computed(Map::new(lowering.finish_in_lanes(arrays[0]), vec![shape.with_element(lane)]))
             }
-            _ => Elements::Computed(Sweep::new(
+            _ => Elements::Computed(Map::new(
                 lowering.finish(arrays),
                 func.shapes(arrays).into_iter().cloned().collect(),
             )),
@@ -86,7 +87,7 @@ impl Reduction {
     }
 
     pub fn run(&self, operands: Vec<Array>, threads: &Threads) -> Result<Vec<Array>> {
-        let fetch = |origins: &[Origin]| origins.iter().filter_map(|origin| origin.array(&operands)).cloned().collect();
+        let fetch = |origins: &[Origin]| origins.iter().map(|origin| origin.array(&operands).clone()).collect();
         let mut initials: Vec<Array> = fetch(&self.initials);
         if self.passes.is_empty() {
             return initials.iter().zip(&self.results).map(|(initial, shape)| repeat(initial, shape)).collect();
@@ -101,13 +102,13 @@ impl Reduction {
                 for (array, result) in found.into_iter().zip(&self.results) {
                     initials.push(convert(array, result.element, Numerics::Ieee, threads)?);
                 }
-                let views = vec![View::repeating(0), View::repeating(0), View::dense(), View::dense()];
+                let views = vec![View::repeating(0), View::repeating(1), View::dense(2), View::dense(3)];
                 region.map_views(initials, views, &self.results[0].dims, threads)
             }
             Combiner::Region(region) => {
                 let arrays = match &self.elements {
                     Elements::Given(origins) => fetch(origins),
-                    Elements::Computed(sweep) => sweep.run(operands, threads)?,
+                    Elements::Computed(map) => map.run(operands, threads)?,
                 };
                 let totals = tree::reduce(region, arrays, initials, &self.passes, threads)?;
                 totals.into_iter().zip(&self.results).map(|(total, shape)| total.reinterpret(shape.clone())).collect()
@@ -133,8 +134,10 @@ impl Elements {
     /// Lets `read` see the first array, which is in its lane type.
     fn with_lanes<R>(&self, operands: &[Array], read: impl FnOnce(Lanes) -> R) -> R {
         match self {
-            Self::Given(origins) => read(Lanes::Dense(origins[0].array(operands).map_or(&[], Array::bytes))),
-            Self::Computed(sweep) => read(Lanes::Computed(&sweep.program, &inputs(&sweep.feeds, operands))),
+            Self::Given(origins) => read(Lanes::Dense(origins[0].array(operands).bytes())),
+            Self::Computed(map) => {
+                map.sweep.feeds.with_inputs(operands, &[], |inputs| read(Lanes::Computed(&map.program, inputs)))
+            }
         }
     }
 }
@@ -150,8 +153,8 @@ impl Combiner {
         let lanes = emitter.exact(combined);
         let rounded = emitter.value(result.element, Form::Rough, lanes);
         let stored = emitter.stored(rounded);
-        let feeds = vec![Feed::operand(0, View::repeating(0)), Feed::operand(1, View::dense())];
-        let finish = Sweep::new((emitter.graph.schedule(&[stored]), feeds), vec![result.clone()]);
+        let feeds = Feeds::of_operands(vec![View::repeating(0), View::dense(1)]);
+        let finish = Map::new((emitter.graph.schedule(&[stored]), feeds), vec![result.clone()]);
         Some(Self::Fold { fold, lane, finish })
     }
 }
@@ -180,6 +183,6 @@ fn passes(shape: &ArrayShape, axes: &[usize]) -> Vec<Pass> {
 
 fn repeat(scalar: &Array, shape: &ArrayShape) -> Result<Array> {
     let mut array = Array::for_overwrite(shape.clone())?;
-    View::repeating(0).gather(scalar.bytes(), shape.element.size(), 0, array.bytes_mut());
+    fill(scalar.bytes(), array.bytes_mut());
     Ok(array)
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::fold::Fold;
 use crate::Threads;
-use crate::program::{BLOCK, Input, Machine, Program};
+use crate::program::{BLOCK, Inputs, Machine, Program, padded};
 
 /// The most blocks that go into one total.
 const SEGMENT_BLOCKS: usize = 64;
@@ -17,7 +17,7 @@ const SEGMENT_BLOCKS: usize = 64;
 pub enum Lanes<'a> {
     Dense(&'a [u8]),
     /// The one output of a program.
-    Computed(&'a Program, &'a [Input<'a>]),
+    Computed(&'a Program, &'a Inputs<'a>),
 }
 
 impl Lanes<'_> {
@@ -85,10 +85,11 @@ impl<'a> Reader<'a> {
         match self.lanes {
             Lanes::Dense(bytes) => &bytes[start * self.size..][..len * self.size],
             Lanes::Computed(program, inputs) => {
-                let block = sized(&mut self.block, len * self.size);
-                let machine = self.machine.get_or_insert_with(|| Machine::new(program, BLOCK, inputs));
-                machine.run(inputs, start, len, &mut [block], 0);
-                block
+                // With room to spare, a machine need not copy what it writes.
+                let block = sized(&mut self.block, padded(len) * self.size);
+                let machine = self.machine.get_or_insert_with(|| Machine::new(program, inputs));
+                machine.run(inputs, start, len, &mut [block]);
+                &block[..len * self.size]
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Reduction by any combiner. Neighbours combine in pairs, level by level, so each level is one vector loop and the
 //! combiner need not commute.
 
-use simtpu_array::{Array, Strided};
+use simtpu_array::{Array, Strided, Strides};
 use simtpu_status::{Result, internal};
 
 use super::pass::Pass;
@@ -14,7 +14,8 @@ const MOST_ROWS_IN_TURN: usize = 16;
 /// One argument of the combiner: the same positions of each array.
 struct Side {
     arrays: Vec<Array>,
-    view: View,
+    /// Along the outer axis, the rows and the columns.
+    strided: Strided,
 }
 
 pub fn reduce(
@@ -24,7 +25,8 @@ pub fn reduce(
     passes: &[Pass],
     threads: &Threads,
 ) -> Result<Vec<Array>> {
-    let mut initials = Some(Side { arrays: initials, view: View::repeating(0) });
+    let mut initials =
+        Some(Side { arrays: initials, strided: Strided { offset: 0, strides: Strides::from_elem(0, 3) } });
     for (index, &pass) in passes.iter().enumerate() {
         arrays = reduce_rows(region, arrays, initials.take_if(|_| index + 1 == passes.len()), pass, threads)?;
     }
@@ -39,28 +41,28 @@ fn reduce_rows(
     threads: &Threads,
 ) -> Result<Vec<Array>> {
     let combine = |left: Side, right: Side, count: usize| {
-        let views = [&left, &right].into_iter().flat_map(|side| vec![side.view.clone(); side.arrays.len()]).collect();
+        let strided = [&left, &right].into_iter().flat_map(|side| side.arrays.iter().map(|_| side.strided.clone()));
+        let view = |(source, strided)| View::new(Some(source), &[outer, count, columns], strided);
+        let views = strided.enumerate().map(view).collect();
         let operands = left.arrays.into_iter().chain(right.arrays).collect();
         region.map_views(operands, views, &[outer, count, columns], threads)
     };
-    // Of `rows` rows, `count` every other one from `first` on.
-    let alternate = |arrays: &[Array], rows: usize, first: usize, count: usize| {
+    // Of `rows` rows, every other one from `first` on.
+    let alternate = |arrays: &[Array], rows: usize, first: usize| {
         let strides = [rows * columns, 2 * columns, 1].into_iter().map(|stride| stride as isize).collect();
-        let view = View::new(&[outer, count, columns], &Strided { offset: first * columns, strides });
-        Side { arrays: arrays.to_vec(), view }
+        Side { arrays: arrays.to_vec(), strided: Strided { offset: first * columns, strides } }
     };
 
     let mut left_over = Vec::new();
     while rows > MOST_ROWS_IN_TURN {
         let pairs = rows / 2;
-        left_over.extend((rows % 2 == 1).then(|| alternate(&arrays, rows, rows - 1, 1)));
-        arrays = combine(alternate(&arrays, rows, 0, pairs), alternate(&arrays, rows, 1, pairs), pairs)?;
+        left_over.extend((rows % 2 == 1).then(|| alternate(&arrays, rows, rows - 1)));
+        arrays = combine(alternate(&arrays, rows, 0), alternate(&arrays, rows, 1), pairs)?;
         rows = pairs;
     }
-    let last_rows = (0..rows).map(|row| alternate(&arrays, rows, row, 1));
+    let last_rows = (0..rows).map(|row| alternate(&arrays, rows, row));
     let mut sides = initials.into_iter().chain(last_rows).chain(left_over.into_iter().rev());
     let first = sides.next().ok_or_else(|| internal!("a reduction has no rows"))?;
-    let total =
-        sides.try_fold(first, |total, side| combine(total, side, 1).map(|arrays| Side { arrays, view: View::dense() }));
+    let total = sides.try_fold(first, |total, side| combine(total, side, 1).map(|arrays| alternate(&arrays, 1, 0)));
     Ok(total?.arrays)
 }

@@ -1,14 +1,15 @@
 //! The host threads that share one kernel's work.
 
+mod pool;
+
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
-use rayon::{ThreadBuilder, ThreadPool, ThreadPoolBuilder};
 
-use crate::FloatMode;
+use self::pool::Pool;
 
-/// The least work worth a task, in cheap operations on one element: some tens of microseconds.
+/// The least work worth a task, in cheap operations on one element: about ten microseconds.
 const TASK_COST: usize = 1 << 17;
 
 /// A private pool, started when a kernel first has more than one task.
@@ -18,26 +19,7 @@ const TASK_COST: usize = 1 << 17;
 /// as [`Threads::chunk_len`] does.
 pub struct Threads {
     count: usize,
-    helpers: Mutex<Option<Helpers>>,
-}
-
-struct Helpers {
-    /// `None` if the system refused to start threads, which leaves all work to the caller.
-    pool: Option<Arc<ThreadPool>>,
-    threads: Vec<JoinHandle<()>>,
-}
-
-impl Helpers {
-    fn start(count: usize) -> Self {
-        let mut threads = Vec::new();
-        let spawn = |helper: ThreadBuilder| {
-            threads
-                .push(thread::Builder::new().name(format!("simtpu-kernel-{}", helper.index())).spawn(|| helper.run())?);
-            Ok(())
-        };
-        let pool = ThreadPoolBuilder::new().num_threads(count).spawn_handler(spawn).build().ok().map(Arc::new);
-        Self { pool, threads }
-    }
+    helpers: Mutex<Option<Arc<Pool>>>,
 }
 
 impl Threads {
@@ -56,28 +38,30 @@ impl Threads {
     }
 
     /// Runs `task` on each item, in any order.
-    pub fn for_each<I>(&self, items: I, task: impl Fn(I::Item) + Sync)
-    where
-        I: IntoIterator<IntoIter: Send>,
-    {
+    pub fn for_each<T: Send>(&self, items: impl IntoIterator<Item = T>, task: impl Fn(T) + Sync) {
         self.for_each_with(items, || (), |(), item| task(item));
     }
 
     /// Like [`Threads::for_each`], with scratch space that each thread makes once.
-    pub fn for_each_with<I, S>(&self, items: I, scratch: impl Fn() -> S + Sync, task: impl Fn(&mut S, I::Item) + Sync)
-    where
-        I: IntoIterator<IntoIter: Send>,
-    {
-        let items = items.into_iter();
-        let most = items.size_hint().1.unwrap_or(usize::MAX);
-        let queue = Mutex::new(items.fuse());
-        let next = || queue.lock().next();
-        self.share(most, &|| {
+    ///
+    /// Each thread starts on its own run of the items, so that from one kernel to the next it finds the same part of
+    /// an array in its cache. Then it takes from the ends of the others' runs.
+    pub fn for_each_with<T: Send, S>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        scratch: impl Fn() -> S + Sync,
+        task: impl Fn(&mut S, T) + Sync,
+    ) {
+        let work = |items: &mut dyn Iterator<Item = T>| {
             let mut state = None;
-            while let Some(item) = next() {
-                task(state.get_or_insert_with(&scratch), item);
-            }
-        });
+            items.for_each(|item| task(state.get_or_insert_with(&scratch), item));
+        };
+        let mut items = items.into_iter();
+        if self.count == 1 || items.size_hint().1.is_some_and(|most| most <= 1) {
+            return work(&mut items);
+        }
+        let runs = Runs::new(items.collect(), self.count);
+        self.share(runs.0.len(), &|thread| work(&mut std::iter::from_fn(|| runs.next(thread))));
     }
 
     /// Runs `task(start, chunk)` on each run of `chunk_len` elements of `data`, where `start` is the run's offset.
@@ -93,32 +77,43 @@ impl Threads {
         results.into_iter().flatten().collect()
     }
 
-    /// Waits for running kernels, and for the threads to end. A later kernel starts them again.
+    /// Waits for the threads to finish their tasks and end. A later kernel starts them again.
     pub fn shut_down(&self) {
-        let Some(Helpers { pool, threads }) = self.helpers.lock().take() else { return };
-        drop(pool);
-        // A task's panic has gone to its caller already.
-        threads.into_iter().for_each(|thread| _ = thread.join());
+        let pool = self.helpers.lock().take();
+        pool.inspect(|pool| pool.close());
     }
 
-    /// Runs `worker` on the caller, and on as many other threads as `tasks` can keep busy.
-    fn share(&self, tasks: usize, worker: &(dyn Fn() + Sync)) {
-        let helpers = tasks.min(self.count).saturating_sub(1);
-        let Some(pool) = (helpers > 0).then(|| self.pool()).flatten() else { return worker() };
-        let flush = FloatMode::is_flushing();
-        pool.in_place_scope(|scope| {
-            for _ in 0..helpers {
-                scope.spawn(move |_| {
-                    let _mode = FloatMode::enter(flush);
-                    worker();
-                });
-            }
-            worker();
-        });
+    /// Runs `work` on up to `threads` threads, the caller among them.
+    fn share(&self, threads: usize, work: &(dyn Fn(usize) + Sync)) {
+        if threads <= 1 {
+            return work(0);
+        }
+        let pool = self.helpers.lock().get_or_insert_with(|| Pool::start(self.count - 1)).clone();
+        pool.share(threads - 1, work);
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}
+
+/// Items in one run per thread.
+struct Runs<T>(Vec<Mutex<VecDeque<T>>>);
+
+impl<T> Runs<T> {
+    fn new(mut items: VecDeque<T>, threads: usize) -> Self {
+        let (len, count) = (items.len(), threads.min(items.len()));
+        let mut runs: Vec<_> = (0..count).rev().map(|run| Mutex::new(items.split_off(run * len / count))).collect();
+        runs.reverse();
+        Self(runs)
     }
 
-    fn pool(&self) -> Option<Arc<ThreadPool>> {
-        self.helpers.lock().get_or_insert_with(|| Helpers::start(self.count - 1)).pool.clone()
+    fn next(&self, thread: usize) -> Option<T> {
+        let (before, after) = self.0.split_at(thread % self.0.len().max(1));
+        let own = after.first()?.lock().pop_front();
+        own.or_else(|| after[1..].iter().chain(before).find_map(|run| run.lock().pop_back()))
     }
 }
 
@@ -127,6 +122,7 @@ mod tests {
     use std::sync::Barrier;
 
     use super::*;
+    use crate::FloatMode;
 
     #[test]
     fn one_task_starts_no_thread() {
@@ -155,6 +151,28 @@ mod tests {
             });
             assert_eq!(modes, [flush; 2]);
         }
+    }
+
+    #[test]
+    fn a_helpers_panic_reaches_the_caller() {
+        let (threads, both, caller) = (Threads::new(2), Barrier::new(2), std::thread::current().id());
+        let task = |_| {
+            both.wait();
+            assert_eq!(std::thread::current().id(), caller);
+        };
+        assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| threads.map(2, task))).is_err());
+        assert_eq!(threads.map(2, |index| index), [0, 1]);
+    }
+
+    #[test]
+    fn jobs_nest_and_come_from_many_callers() {
+        let threads = Threads::new(3);
+        let sum = |count: usize| threads.map(count, |i| threads.map(4, |j| i * j).iter().sum::<usize>());
+        std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| (0..200).for_each(|n| assert!(sum(n % 7).into_iter().eq((0..n % 7).map(|i| 6 * i)))));
+            }
+        });
     }
 
     #[test]
