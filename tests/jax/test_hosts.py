@@ -164,9 +164,17 @@ def step():
 
 assert [int(x.addressable_data(0)) for x in step()] == [120, 0]
 """
-    with Job(*RUN, "--hosts", "2", "--dry", "--report", tmp_path / "run.json", "--", sys.executable, "-c", script) as job:
+    with Job(
+        *RUN, "--hosts", "2", "--dry", "--report", tmp_path / "run.json", "--", sys.executable, "-c", script
+    ) as job:
         status, errors = job.end()
     assert status == 0, errors
     written = {path.name: json.loads(path.read_text()) for path in tmp_path.iterdir()}
     assert {name: report["slice"]["host"] for name, report in written.items()} == {"run.json": 0, "run.host1.json": 1}
     assert all(report["collectives"] and "while" in str(report["warnings"]) for report in written.values())
+
+
+def test_a_kernels_dmas_cross_hosts():
+    script = str(pathlib.Path(__file__).with_name("kernel_on_hosts.py"))
+    with Job(*RUN, "--hosts", "2", "--", sys.executable, script) as job:
+        assert job.succeed() == [{"host": host, "right": [True] * 8} for host in range(2)]

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use crate::Target;
 use crate::collective::Collective;
 use crate::copies::CopyCounters;
-use crate::execute::{DryStep, PallasStep};
+use crate::execute::{DryStep, Followed, PallasStep};
 
 pub(crate) struct Plan {
     pub main: Block,
@@ -140,7 +140,7 @@ struct Planner<'a> {
     is_dry: bool,
     host_transfers: Vec<Arc<HostTransfer>>,
     /// By the address of a kernel, which the layers of a model share.
-    programs: FxHashMap<*const PallasKernel, Arc<Program>>,
+    programs: FxHashMap<*const PallasKernel, (Arc<Program>, Arc<Followed>)>,
     block_count: u32,
     size: usize,
 }
@@ -213,14 +213,15 @@ impl Planner<'_> {
 
     fn pallas(&mut self, call: &PallasCall, node: &Node) -> Result<Action> {
         let Target { chip, cores_per_device: cores, numerics, .. } = *self.target;
-        let program = match self.programs.entry(Arc::as_ptr(&call.kernel)) {
+        let (program, followed) = match self.programs.entry(Arc::as_ptr(&call.kernel)) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(new) => {
-                new.insert(Program::prepare(&call.kernel, Hardware { chip, cores, numerics })?.into()).clone()
+                let program = Program::prepare(&call.kernel, Hardware { chip, cores, numerics })?;
+                new.insert((program.into(), Arc::default())).clone()
             }
         };
         let (block, location) = (self.next_block_number(), node.info.location.clone());
-        Ok(Action::Pallas(Box::new(PallasStep { call: call.clone(), program, block, location })))
+        Ok(Action::Pallas(Box::new(PallasStep { call: call.clone(), program, followed, block, location })))
     }
 
     fn transfer(&mut self, channel: i64, peer: &Peer, is_send: bool, shapes: Vec<ArrayShape>) -> Result<Action> {

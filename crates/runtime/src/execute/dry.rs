@@ -70,8 +70,7 @@ impl Strand<'_> {
             // Cores that were launched apart must agree on whether they meet, so for them shapes alone decide.
             Action::Collective(collective) => {
                 let members = collective.largest_group();
-                let is_whole = self.cores.len() == self.run.assignment.devices().len();
-                if is_whole && gives_zeros
+                if self.is_whole() && gives_zeros
                     || dry.largest_result > MOST_DRY_BYTES
                     || operands.iter().any(|operand| exceeds(size(operand), members))
                 {

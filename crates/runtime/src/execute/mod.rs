@@ -28,7 +28,7 @@ use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 pub(crate) use self::dry::{DryStep, into_placeholder};
 use self::frame::Frame;
-pub(crate) use self::pallas::PallasStep;
+pub(crate) use self::pallas::{Followed, PallasStep};
 use self::spread::{Spread, by_core, by_value, map_distinct};
 use crate::HostChannels;
 use crate::copies::CopyCounters;
@@ -140,6 +140,11 @@ impl Strand<'_> {
             let run = |index: usize| kernel.run(std::mem::take(&mut *lists[index].lock()), self.threads);
             self.threads.map(lists.len(), run).into_iter().collect()
         })
+    }
+
+    /// Whether it has all the cores of its run.
+    fn is_whole(&self) -> bool {
+        self.cores.len() == self.run.assignment.devices().len()
     }
 
     fn ids(&self, id: impl Fn(usize) -> usize) -> Vec<Spread> {

@@ -19,9 +19,18 @@ const MOST_DRY_TURNS: usize = 128;
 pub(crate) struct PallasStep {
     pub call: PallasCall,
     pub program: Arc<Program>,
+    pub followed: Arc<Followed>,
     /// Its number as a block of the timing.
     pub block: u32,
     pub location: Option<Location>,
+}
+
+/// What a dry run found when it last followed a kernel. A model's layers and steps call it with the same scalars.
+pub(crate) type Followed = Mutex<Option<Finding>>;
+
+pub(crate) enum Finding {
+    Took { operands: Vec<Vec<Array>>, seconds: f64 },
+    CannotFollow,
 }
 
 impl PallasStep {
@@ -40,11 +49,29 @@ impl Strand<'_> {
 
     /// Counts the time of a kernel without computing its vectors. If its scalars need those, the estimate stands.
     pub(super) async fn time_pallas(&mut self, step: &PallasStep, operands: Vec<Spread>) -> Result<()> {
-        match self.run_kernel(step, operands, false).await {
-            Ok(outcome) => self.clock.enter_for(step.block, outcome.seconds),
-            Err(_) => self.clock.enter(step.block),
+        // Cores that were launched apart would not agree on whether to meet.
+        let may_recall = self.is_whole() || !step.program.communicates();
+        let lists = by_core(operands.clone(), self.cores.len());
+        let known = match step.followed.lock().as_ref().filter(|_| may_recall) {
+            Some(Finding::Took { operands, seconds }) if *operands == lists => Some(Some(*seconds)),
+            Some(Finding::CannotFollow) => Some(None),
+            _ => None,
+        };
+        let seconds = match known {
+            Some(seconds) => seconds,
+            None => {
+                let seconds = self.run_kernel(step, operands, false).await.ok().map(|outcome| outcome.seconds);
+                self.run.check()?;
+                let took = |seconds| Finding::Took { operands: lists, seconds };
+                *step.followed.lock() = Some(seconds.map_or(Finding::CannotFollow, took));
+                seconds
+            }
+        };
+        match seconds {
+            Some(seconds) => self.clock.enter_for(step.block, seconds),
+            None => self.clock.enter(step.block),
         }
-        self.run.check()
+        Ok(())
     }
 
     async fn run_kernel(&self, step: &PallasStep, operands: Vec<Spread>, computes: bool) -> Result<Outcome> {
