@@ -201,7 +201,7 @@ def main() -> int:
 
     kernels = compare("Pallas kernels", [row for row in rows if row.workload.startswith("Pallas")])
     worst = max(abs(estimated - measured) / (measured + DISPATCH_SECONDS) for measured, estimated in kernels)
-    print(f"- With dispatch, as they were published: worst {worst:.1%}")
+    print(f"With dispatch, as they were published: worst {worst:.1%}")
     return 0 if median <= MEDIAN_ERROR_LIMIT and worst <= KERNEL_ERROR_LIMIT else 1
 
 

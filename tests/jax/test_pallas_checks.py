@@ -80,6 +80,16 @@ def test_a_load_out_of_bounds():
     check_twins(run, 3, "out of bounds: it takes 32:40")
 
 
+def test_a_store_out_of_bounds():
+    def run(wrong):
+        def kernel(x_ref, o_ref):
+            o_ref[pl.ds((pl.program_id(0) + wrong) * 8, 8)] = x_ref[...]  # blamed
+
+        return call(kernel, x_spec=ROWS, out_spec=pl.BlockSpec(X.shape, lambda i: (0, 0)))
+
+    check_twins(run, 3, "the store at .* out of bounds: it takes 32:40")
+
+
 def test_reading_the_target_of_a_dma_in_flight():
     def run(wrong):
         def kernel(x_ref, o_ref, buffer, semaphore):

@@ -1,6 +1,7 @@
 """The machine that a Pallas kernel sees."""
 
 import functools
+import json
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +50,15 @@ def test_prefetched_scalars_choose_the_blocks():
     order = np.array([2, 2, 0, 3], np.int32)
     result = pl.pallas_call(double, like(X), grid_spec=spec)(order, X)
     np.testing.assert_array_equal(result, 2 * X.reshape(4, 8, 128)[order].reshape(X.shape))
+
+
+def test_a_scalar_beyond_the_end_of_a_table_reads_as_unwritten():
+    def kernel(table, o_ref):
+        o_ref[pl.program_id(0)] = table[pl.program_id(0) + 1]
+
+    table = np.float32([1, 2, 3])
+    result = pl.pallas_call(kernel, like(table), grid=(3,), in_specs=[SMEM], out_specs=SMEM)(table)
+    np.testing.assert_array_equal(result, [2, 3, np.nan])
 
 
 def test_windows_of_elements_overlap_and_reach_into_padding():
@@ -206,3 +216,33 @@ def test_a_loop_in_a_kernel_carries_vectors_and_scalars():
 
     result = pl.pallas_call(kernel, like(X), in_specs=[SMEM, pl.BlockSpec()])(np.int32([3]), X)
     np.testing.assert_array_equal(result, 5 * X)
+
+
+def test_the_clock_follows_what_a_kernel_does_in_a_real_and_in_a_dry_run(fresh_jax, tmp_path):
+    script = """
+        from jax.experimental import pallas as pl
+        from jax.experimental.pallas import tpu as pltpu
+
+        def kernel(count, x_ref, o_ref):
+            @pl.when(pl.program_id(0) < count[0])
+            def _():
+                o_ref[...] = jnp.dot(x_ref[...], x_ref[...], precision="highest")
+
+        x, block = jnp.ones((256, 256)), pl.BlockSpec((256, 256), lambda *_: (0, 0))
+        spec = pltpu.PrefetchScalarGridSpec(num_scalar_prefetch=1, grid=(8,), in_specs=[block], out_specs=block)
+        for name, count in [("all", 8), ("half", 4)]:
+            call = jax.jit(pl.pallas_call(kernel, x, grid_spec=spec, name=name))
+            call(np.int32([count]), x).block_until_ready()
+        print(call.lower(np.int32([8]), x).compile().cost_analysis()["estimated_seconds"])
+    """
+
+    def run(dry):
+        report = tmp_path / f"{dry}.json"
+        estimate = float(fresh_jax(script, SIMTPU_DRY=dry, SIMTPU_REPORT=str(report)))
+        kernels = json.loads(report.read_text())["kernels"]
+        return estimate, {kernel["name"]: kernel["estimated_seconds"] for kernel in kernels}
+
+    estimate, seconds = run("0")
+    assert seconds["all"] == pytest.approx(estimate, rel=0.1)
+    assert 0.5 < seconds["half"] / seconds["all"] < 0.8
+    assert run("1") == (estimate, seconds)

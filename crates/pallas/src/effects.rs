@@ -1,13 +1,13 @@
 //! What each effect of a kernel does on its core.
 
-use simtpu_array::{Array, Dims};
+use simtpu_array::{Array, ArrayShape};
 use simtpu_ir::{Effect, KernelMemory, Reference, RemoteTarget};
 use simtpu_status::{Result, ensure, error};
 
 use crate::code::{Instruction, Operand};
 use crate::core::{Core, Pause, stand_in};
 use crate::machine::Shared;
-use crate::memory::{Access, Place, cast};
+use crate::memory::{Access, Place, cast, poison};
 use crate::print;
 use crate::random::Generator;
 use crate::semaphores::{SemaphoreId, Signal, id_of};
@@ -24,11 +24,8 @@ impl<'k> Core<'k> {
         let integer = |value: i64| [Array::from(value as i32)];
         match effect {
             Effect::Load { from, shape, strides } => {
-                let place = self.place(from, here, rest, shared)?;
-                let place = self.part(place, &shape.dims, strides, rest, shared)?;
-                let is_wanted = shared.host.computes || self.space(from) == KernelMemory::Smem && shape.rank() == 0;
-                let value = if is_wanted { cast(shared.memory.read(&place)?, shape.clone()) } else { stand_in(shape) };
-                self.write(&at.results, [value?]);
+                let value = self.load(from, shape, strides, rest, shared)?;
+                self.write(&at.results, [value]);
             }
             Effect::Store { to, strides, masked } => self.store(to, strides, *masked, &at.operands, shared)?,
             // Another core may have written to it already, if that knows that this one will get here.
@@ -84,6 +81,26 @@ impl<'k> Core<'k> {
         Ok(None)
     }
 
+    fn load(
+        &self,
+        from: &Reference,
+        shape: &ArrayShape,
+        strides: &[usize],
+        rest: &mut Rest,
+        shared: &Shared,
+    ) -> Result<Array> {
+        let is_scalar = self.space(from) == KernelMemory::Smem && shape.rank() == 0;
+        if !shared.host.computes && !is_scalar {
+            return stand_in(shape);
+        }
+        let place = self.part(from, &shape.dims, strides, rest, shared)?;
+        match place.expect_inside(shared.memory.name(place.cell)) {
+            // Good kernels look one entry ahead in a table, and at its end ignore what they got.
+            Err(_) if is_scalar => poison(shape.clone()),
+            inside => inside.and_then(|()| cast(shared.memory.read(&place)?, shape.clone())),
+        }
+    }
+
     fn store(
         &mut self,
         to: &Reference,
@@ -97,9 +114,8 @@ impl<'k> Core<'k> {
         if !shared.host.computes && (self.space(to) != KernelMemory::Smem || value.shape().is_token()) {
             return Ok(());
         }
-        let rest = &mut indices.iter().copied();
-        let place = self.place(to, (self.device, self.index), rest, shared)?;
-        let place = self.part(place, value.dims(), strides, rest, shared)?;
+        let place = self.part(to, value.dims(), strides, &mut indices.iter().copied(), shared)?;
+        place.expect_inside(shared.memory.name(place.cell))?;
         if let Some(mask) = mask {
             let (mut merged, size) = (shared.memory.read(&place)?.into_unique()?, value.element().size());
             let pairs = merged.bytes_mut().chunks_mut(size).zip(value.bytes().chunks(size));
@@ -177,20 +193,20 @@ impl<'k> Core<'k> {
         Ok(place)
     }
 
-    /// The part of a place that a load or a store of these dimensions covers.
+    /// The part of a reference that a load or a store of these dimensions covers.
     fn part(
         &self,
-        mut place: Place,
+        reference: &Reference,
         dims: &[usize],
         strides: &[usize],
         rest: &mut Rest,
         shared: &Shared,
     ) -> Result<Place> {
+        let mut place = self.place(reference, (self.device, self.index), rest, shared)?;
         let ones = std::iter::repeat_n(1, place.shape.rank() - dims.len());
-        for (axis, len) in ones.chain(dims.iter().copied()).collect::<Dims>().into_iter().enumerate() {
+        for (axis, len) in ones.chain(dims.iter().copied()).enumerate() {
             place.slice(axis, self.next(rest), len, strides.get(axis).copied().unwrap_or(1));
         }
-        place.expect_inside(shared.memory.name(place.cell))?;
         Ok(place)
     }
 

@@ -143,8 +143,12 @@ impl<'k> Shared<'k> {
             state.operands.push(self.memory.add(name_of(BufferOrigin::Operand(index)), Cell::holding(operand)));
         }
         for (index, shape) in call.source.results.iter().enumerate() {
-            let alias =
-                call.aliases.iter().find(|&&(_, result)| result == index).map(|&(operand, _)| state.operands[operand]);
+            let alias = call
+                .source
+                .aliases
+                .iter()
+                .find(|&&(_, result)| result == index)
+                .map(|&(operand, _)| state.operands[operand]);
             let name = name_of(BufferOrigin::Result(index));
             state.results.push(alias.unwrap_or_else(|| self.memory.add(name, Cell::unwritten(shape.clone()))));
         }

@@ -9,7 +9,9 @@ use crate::{OpKind, TpuOp};
 /// The operand that one of a node's results is an update of.
 pub fn updated_operand(node: &Node, result: usize) -> Option<Value> {
     match &node.op {
-        Op::Pallas(call) => call.aliases.iter().find(|alias| alias.1 == result).map(|alias| node.operands[alias.0]),
+        Op::Pallas(call) => {
+            call.source.aliases.iter().find(|alias| alias.1 == result).map(|alias| node.operands[alias.0])
+        }
         Op::DynamicUpdateSlice(_) | Op::Scatter(_) | Op::Sort(_) => Some(node.operands[result]),
         Op::RaggedAllToAll(_) => Some(node.operands[1]),
         _ => None,

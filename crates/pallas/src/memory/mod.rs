@@ -9,7 +9,7 @@ use std::ops::Range;
 use simtpu_array::Array;
 use simtpu_status::{Result, error};
 
-pub use self::cell::{Cell, cast, crop, pad};
+pub use self::cell::{Cell, cast, crop, pad, poison};
 pub use self::place::Place;
 use crate::site::Site;
 

@@ -23,9 +23,7 @@ use crate::Func;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PallasCall {
     pub kernel: Arc<PallasKernel>,
-    /// Pairs of an operand and the result that is the same memory.
-    pub aliases: Vec<(usize, usize)>,
-    /// The call that it was read from, which has the result shapes and is what hosts are shown.
+    /// The call that it was read from, which has the result shapes and the aliases, and is what hosts are shown.
     pub source: Arc<CustomCall>,
 }
 
@@ -179,7 +177,7 @@ impl OpDef for PallasCall {
             let size = operand(index)?;
             ensure!(size.element.is_integer() && size.element_count() == 1, "the size of a grid cannot be {size}");
         }
-        for &(from, to) in &self.aliases {
+        for &(from, to) in &self.source.aliases {
             check::same_shape(operand(from)?, result(to)?)?;
         }
         for buffer in &kernel.buffers {

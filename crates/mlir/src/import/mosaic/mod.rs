@@ -59,7 +59,7 @@ pub fn read_kernels(func: &Arc<Func>, chip: &'static Chip, numerics: Numerics) -
                     let (source, shapes) = entry.key();
                     let kernel = read_kernel(source, shapes, Machine { chip, numerics })
                         .context(|| node.info.describe("Pallas call"))?;
-                    let call = PallasCall { kernel, aliases: source.aliases.clone(), source: source.clone() };
+                    let call = PallasCall { kernel, source: source.clone() };
                     entry.insert(call)
                 }
             };
