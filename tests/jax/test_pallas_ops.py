@@ -99,6 +99,22 @@ def test_stochastic_rounding_is_right_on_average():
     assert 0.22 < np.mean(rounded != -1) < 0.28
 
 
+@pytest.mark.skipif(not hasattr(pltpu, "matmul_lhs_fifo"), reason="this JAX cannot drive the queue")
+def test_driving_the_matrix_unit_by_hand():
+    x, weights = FLOATS[0], np.tile(FLOATS[1], (8, 1))
+
+    def multiply(x, weights, pops=2):
+        pltpu.matmul_push_rhs(weights, staging_register=1, mxu_index=0, transpose=True)
+        pltpu.matmul_lhs_fifo(x[:8], 0, load_staged_rhs=1)
+        pltpu.matmul_lhs_fifo(x[8:], 0)
+        return jnp.concatenate([pltpu.matmul_pop_fifo((8, 128), np.float32, 0) for _ in range(pops)])
+
+    np.testing.assert_allclose(in_kernel(multiply, x)(x, weights), jnp.dot(x, weights.T), atol=1e-4)
+    for pops, reason in [(1, "is not popped"), (3, "no product to pop")]:
+        with pytest.raises(jax.errors.JaxRuntimeError, match=reason):
+            in_kernel(functools.partial(multiply, pops=pops), weights[: 8 * pops])(x, weights)
+
+
 def test_an_exported_kernel_runs():
     """An export has an older version of Mosaic, with its locations in place."""
 

@@ -61,9 +61,22 @@ def test_double_buffered_blocks_must_fit_the_scoped_limit():
         compile_blocks(1032, "v4", limit=32 * MIB)
 
 
+def test_a_window_that_never_moves_has_one_buffer():
+    def compile_window(index_map):
+        block = pl.BlockSpec((2560, 1024), index_map)
+        call = pl.pallas_call(lambda _: None, Shape((10240, 1024), np.float32), grid=(4, 1), out_specs=block)
+        jax.jit(call).lower().compile()
+
+    compile_window(lambda i, j: (j, 0))
+    with pytest.raises(JaxRuntimeError, match=r"20\.00 MiB"):
+        compile_window(lambda i, j: (i, 0))
+
+
 def test_whole_arrays_must_fit_vmem():
     add_one = functools.partial(apply, lambda x: x + 1)
     compile_for("v5e", add_one, Shape((1024, 1024), np.float32))
+    with pytest.raises(JaxRuntimeError, match=r"32\.00 MiB.*scoped limit"):
+        compile_for("v5e", add_one, Shape((2048, 2048), np.float32))
     with pytest.raises(JaxRuntimeError, match=r"RESOURCE_EXHAUSTED.*vmem.*128\.00 MiB"):
         compile_for("v5e", add_one, Shape((8192, 8192), np.float32))
 
@@ -194,6 +207,18 @@ def test_some_types_cannot_be_added(refused, accepted, error, reason):
     np.testing.assert_array_equal(apply(lambda x: x + x, np.ones((32, 128), accepted)), 2)
     with jax.enable_x64(refused == jnp.float64), pytest.raises(error, match=reason):
         apply(lambda x: x + x, np.ones((32, 128), refused))
+
+
+def test_scalar_arithmetic_needs_32_bits():
+    def square(x, wide):
+        def kernel(x_ref, o_ref):
+            o_ref[0] = (x_ref[0].astype(wide) * x_ref[0].astype(wide)).astype(x.dtype)
+
+        return pl.pallas_call(kernel, x, in_specs=[SMEM], out_specs=SMEM)(x)
+
+    assert square(np.int16([7]), np.int32) == 49
+    with pytest.raises(MosaicError, match="32-bit integers, not s16"):
+        square(np.int16([7]), np.int16)
 
 
 def test_a_reshape_needs_a_layout():

@@ -6,11 +6,12 @@ use std::fmt::Write;
 
 use rustc_hash::FxHashMap;
 use simtpu_array::{ArrayShape, Bytes, Layout};
-use simtpu_ir::{BufferOrigin, Effect, KernelBuffer, KernelMemory, Op, PallasKernel};
+use simtpu_ir::{BlockWindow, BufferOrigin, Effect, GridAxis, KernelBuffer, KernelMemory, Op, PallasKernel};
 use simtpu_status::{Result, error};
 use simtpu_topology::Chip;
 
 use super::Kernel;
+use super::config::Config;
 use crate::tree::ValueId;
 
 /// How many buffers an error lists.
@@ -45,28 +46,20 @@ impl Kernel<'_> {
     }
 }
 
-/// `limit` is the VMEM that the kernel asks for.
 pub fn check(
     kernel: &PallasKernel,
-    operands: &[ArrayShape],
-    results: &[ArrayShape],
     stored_at_fixed_places: &FxHashMap<usize, Bytes>,
-    limit: Option<u64>,
+    config: &Config,
     chip: &Chip,
 ) -> Result<()> {
     let footprint = |index: usize| {
         let buffer = &kernel.buffers[index];
-        let array = match buffer.origin {
-            BufferOrigin::Operand(position) => operands.get(position),
-            BufferOrigin::Result(position) => results.get(position),
-            _ => None,
-        };
-        // An array that is there whole needs no pipeline, and the program around the kernel can hold it.
-        let is_whole = array.is_some_and(|array| array.element_count() == buffer.shape.element_count());
-        let copies = buffer.window.as_ref().filter(|_| !is_whole).map_or(1, |window| window.buffer_count as u64);
+        let pipelined = buffer.window.as_ref().filter(|window| moves(window, &kernel.grid));
+        let copies = pipelined.map_or(1, |window| window.buffer_count as u64);
         let bytes = padded_bytes(&buffer.shape, buffer.space).saturating_mul(copies);
         let used = stored_at_fixed_places.get(&index).map_or(bytes, |stored| stored.0.min(bytes));
-        Footprint { buffer, copies, bytes, scoped_bytes: if is_whole { 0 } else { used } }
+        let scoped_bytes = if config.kept_in_vmem.contains(&buffer.origin) { 0 } else { used };
+        Footprint { buffer, copies, bytes, scoped_bytes }
     };
     let [smem, vmem] = [KernelMemory::Smem, KernelMemory::Vmem]
         .map(|space| at_peak(kernel, space).into_iter().map(footprint).collect::<Vec<_>>());
@@ -77,8 +70,14 @@ pub fn check(
     check_sum("vmem", &vmem, all, capacity, "a core has", &format!("{shrink}, or leave arrays in pl.ANY"))?;
     let advice =
         format!("{shrink}, or raise vmem_limit_bytes in pltpu.CompilerParams, up to {} (E1001)", Bytes(capacity));
-    let limit = limit.unwrap_or(chip.default_scoped_vmem_bytes);
+    let limit = config.vmem_limit.unwrap_or(chip.default_scoped_vmem_bytes);
     check_sum("vmem", &vmem, |of| of.scoped_bytes, limit, "its scoped limit is", &advice)
+}
+
+/// Whether a window depends on an axis of the grid that has several steps. If not, it needs only one buffer.
+fn moves(window: &BlockWindow, grid: &[GridAxis]) -> bool {
+    let uses = window.index_map.use_counts();
+    window.index_map.parameters().iter().zip(grid).any(|(index, axis)| uses[index.index()] > 0 && axis.size != Some(1))
 }
 
 /// The buffers in one space that exist when its scoped ones take the most room.

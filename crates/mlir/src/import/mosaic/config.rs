@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value as Json;
-use simtpu_ir::StatedCost;
+use simtpu_ir::{BufferOrigin, StatedCost};
 use simtpu_status::{Context, Result, invalid};
 
 use super::refusals;
@@ -20,6 +20,8 @@ pub struct Config {
     pub collective_id: Option<i64>,
     pub cost: Option<StatedCost>,
     pub vmem_limit: Option<u64>,
+    /// The operands and results that the program around the kernel keeps in VMEM.
+    pub kept_in_vmem: Vec<BufferOrigin>,
 }
 
 impl Config {
@@ -34,7 +36,14 @@ impl Config {
             bytes.transpose().map_err(|error| invalid!("`{name}` in its config is not base64: {error}"))
         };
         let mut scopes = json["scoped_memory_configs"].as_array().into_iter().flatten();
+        let in_vmem = |list: &str| {
+            call[list].as_array().into_iter().flatten().filter(|entry| number(&entry["color"]) == Some(VMEM))
+        };
+        let position = |json: &Json| number(json).unwrap_or(0) as usize;
+        let operands = in_vmem("input_memory_space_colors").map(|entry| position(&entry["operand_index"]));
+        let results = in_vmem("output_memory_space_colors").map(|entry| position(&entry["shape_index"][0]));
         Ok(Self {
+            kept_in_vmem: operands.map(BufferOrigin::Operand).chain(results.map(BufferOrigin::Result)).collect(),
             body: decode("body")?.ok_or_else(|| invalid!("its config has no `custom_call_config.body`"))?,
             locations: decode("debug_locations")?,
             collective_id: number(&call["collective_id"]).map(|id| id as i64),

@@ -10,6 +10,7 @@ mod config;
 mod control;
 mod effects;
 mod matmul;
+mod matrix_units;
 mod packing;
 mod references;
 mod refusals;
@@ -32,6 +33,7 @@ use super::{Dialects, Importer, Symbols, one};
 use crate::tree::{Attribute, Dense, Document, Operation, Region, ValueId};
 use alignment::Offsets;
 use config::Config;
+use matrix_units::MatrixUnits;
 use references::Memref;
 
 const TARGET: &str = "tpu_custom_call";
@@ -101,7 +103,7 @@ fn import(
     let mut importer = Importer::new(module.document, Symbols::new(module.document, &members.operations)?, mosaic);
     let kernel = importer.kernel(main, config, operands, &call.results).and_then(|kernel| {
         let stored = &importer.dialects.stored_at_fixed_places;
-        capacity::check(&kernel, operands, &call.results, stored, config.vmem_limit, machine.chip).map(|()| kernel)
+        capacity::check(&kernel, stored, config, machine.chip).map(|()| kernel)
     });
     kernel.context(|| format!("kernel `{name}`"))
 }
@@ -121,6 +123,7 @@ struct Mosaic {
     buffers: Vec<KernelBuffer>,
     memrefs: FxHashMap<ValueId, Rc<Memref>>,
     offsets: Offsets,
+    matrix_units: MatrixUnits,
     /// Of the innermost op whose region is open.
     enclosing: Arc<NodeInfo>,
     /// The values that a result or an effect depends on.
@@ -144,6 +147,7 @@ impl Mosaic {
             buffers: Vec::new(),
             memrefs: FxHashMap::default(),
             offsets: Offsets::default(),
+            matrix_units: MatrixUnits::default(),
             enclosing: Arc::default(),
             live,
             allocated: Vec::new(),
@@ -177,6 +181,7 @@ impl<'d> Dialects<'d> for Mosaic {
     fn operations(kernel: &mut Kernel<'d>, region: &'d Region<'d>) -> Result<Values> {
         let Some((last, body)) = region.operations.split_last() else { return Ok(Values::new()) };
         let outer_buffers = kernel.dialects.allocated.len();
+        let outer_units = std::mem::take(&mut kernel.dialects.matrix_units);
         for op in body {
             if !is_dead(op, &kernel.dialects.live) {
                 let op = Source { document: kernel.document, op };
@@ -185,6 +190,8 @@ impl<'d> Dialects<'d> for Mosaic {
         }
         kernel.scope.builder.set_info(kernel.dialects.enclosing.clone());
         kernel.release_from(outer_buffers)?;
+        let units = std::mem::replace(&mut kernel.dialects.matrix_units, outer_units);
+        kernel.dialects.matrix_units.resume_after(units)?;
         kernel.yielded(region, last)
     }
 }
@@ -228,6 +235,7 @@ impl<'d> Kernel<'d> {
             ("vector", _) => vectors::vector(b, op, &operands).map(one),
             ("tpu", "matmul") => matmul::matmul(b, op, &operands).map(one),
             ("tpu", "conv") => matmul::convolution(b, op, &operands).map(one),
+            ("tpu", name) if matrix_units::OPS.contains(&name) => self.drive_matrix_unit(op, &operands),
             ("tpu", _) => vectors::tpu(b, op, &operands).map(one),
             _ => Err(unknown_op()),
         }

@@ -12,6 +12,12 @@ use crate::import::source::Source;
 
 const WAY_OUT: &str = "or set SIMTPU_NUMERICS=ieee to run what a TPU would refuse";
 
+/// The ops that take no scalars narrower than 32 bits.
+const WORD_ARITHMETIC: [&str; 15] = [
+    "addi", "subi", "muli", "divsi", "divui", "maxsi", "maxui", "minsi", "minui", "andi", "ori", "xori", "shli",
+    "shrsi", "shrui",
+];
+
 pub fn sparse_core() -> Error {
     unsupported!("SparseCore kernels are not supported. Write the kernel for the TensorCore, or with ordinary JAX ops")
 }
@@ -63,7 +69,13 @@ impl<'d> Kernel<'d> {
                  of 128, or reshape outside the kernel",
                 op.result_shape(0)?
             ),
-            _ if !self.refuses_types() || x.rank() == 0 => return Ok(()),
+            _ if !self.refuses_types() => return Ok(()),
+            name if x.rank() == 0 => {
+                if !(x.element.is_integer() && x.element.bits() < 32 && WORD_ARITHMETIC.contains(&name)) {
+                    return Ok(());
+                }
+                format!("its scalar unit computes on 32-bit integers, not {}. Convert them first, {WAY_OUT}", x.element)
+            }
             "truncf" if matches!(op.element()?, F16 | F8E4M3FNUZ | F8E3M4) => {
                 format!("it cannot pack values into {}. Use bfloat16 or float8_e4m3fn, {WAY_OUT}", op.element()?)
             }
