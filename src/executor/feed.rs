@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::sync::Arc;
 
 use simtpu_array::{Array, ArrayShape, ElementType};
-use simtpu_device::Feed;
+use simtpu_device::{Device, Feed};
 use simtpu_status::Result;
 
 use super::abi::{SE_StreamExecutor, TF_Status, XLA_Literal, XLA_Shape};
@@ -18,18 +18,15 @@ use crate::ffi::{or_log, raw};
 /// Linearized buffers are whole 32-bit words. One that had to be padded ends with this, and the count of padding bytes.
 const PADDING_MARK: &[u8; 7] = b"\0simpad";
 
-fn infeed(executor: *const SE_StreamExecutor, index: i32) -> Result<Arc<Feed>> {
-    EXECUTORS.get(executor)?.device.infeed(index.into())
-}
+/// `Device::infeed` or `Device::outfeed`.
+type Direction = fn(&Device, i64) -> Result<Arc<Feed>>;
 
-fn outfeed(executor: *const SE_StreamExecutor, index: i32) -> Result<Arc<Feed>> {
-    EXECUTORS.get(executor)?.device.outfeed(index.into())
-}
-
-/// Counts a transfer through a feed. One to a lost chip still works, since it serves a program queued before the loss.
-fn transfer(executor: *const SE_StreamExecutor, feed: Result<Arc<Feed>>) -> Result<Arc<Feed>> {
-    let feed = feed?;
-    EXECUTORS.get(executor)?.device.faults().transfer([]).map(|()| feed)
+/// The queue for a transfer, unless an injected fault takes its place. A lost chip's feeds still work, since they serve
+/// programs that were queued before the loss.
+fn begin_transfer(executor: *const SE_StreamExecutor, direction: Direction, index: i32) -> Result<Arc<Feed>> {
+    let device = &EXECUTORS.get(executor)?.device;
+    let feed = direction(device, index.into())?;
+    device.faults().transfer([]).map(|()| feed)
 }
 
 fn bytes_shape(size: usize) -> Result<ArrayShape> {
@@ -74,7 +71,7 @@ pub unsafe extern "C" fn TpuExecutor_EnqueueInfeed(
     boundary(status, || {
         // SAFETY: the caller passes `size` bytes.
         let bytes = unsafe { raw::slice(data, raw::count(size, "size")?, "data") }?;
-        transfer(executor, infeed(executor, infeed_queue_index))?.blocking_push([untyped(bytes)?])
+        begin_transfer(executor, Device::infeed, infeed_queue_index)?.blocking_push([untyped(bytes)?])
     })
 }
 
@@ -90,8 +87,8 @@ pub unsafe extern "C" fn TpuExecutor_DequeueOutfeed(
     boundary(status, || {
         // SAFETY: the caller passes room for `size` bytes.
         let bytes = unsafe { raw::slice_mut(data, raw::count(size, "size")?, "data") }?;
-        let array =
-            transfer(executor, outfeed(executor, outfeed_queue_index))?.blocking_pop_as(&bytes_shape(bytes.len())?)?;
+        let array = begin_transfer(executor, Device::outfeed, outfeed_queue_index)?
+            .blocking_pop_as(&bytes_shape(bytes.len())?)?;
         bytes.copy_from_slice(array.bytes());
         Ok(())
     })
@@ -104,7 +101,7 @@ pub extern "C" fn TpuExecutor_WaitForInfeedReady(
     infeed_queue_index: i32,
     status: *mut TF_Status,
 ) {
-    boundary(status, || infeed(executor, infeed_queue_index)?.wait_for_room())
+    boundary(status, || EXECUTORS.get(executor)?.device.infeed(infeed_queue_index.into())?.wait_for_room())
 }
 
 /// Blocks until an outfeed queue has an array.
@@ -114,7 +111,7 @@ pub extern "C" fn TpuExecutor_WaitForOutfeedReady(
     outfeed_queue_index: i32,
     status: *mut TF_Status,
 ) {
-    boundary(status, || outfeed(executor, outfeed_queue_index)?.wait_for_array())
+    boundary(status, || EXECUTORS.get(executor)?.device.outfeed(outfeed_queue_index.into())?.wait_for_array())
 }
 
 /// Adds a literal's arrays to infeed queue 0. Blocks while the queue is full.
@@ -125,10 +122,10 @@ pub unsafe extern "C" fn TpuTransferManager_TransferLiteralToInfeed(
     literal: *const XLA_Literal,
     status: *mut TF_Status,
 ) {
-    // SAFETY: the caller passes a filled literal.
     boundary(status, || {
-        transfer(executor, MANAGERS.get(manager).and(infeed(executor, 0)))?
-            .blocking_push(unsafe { read_arrays(literal) }?)
+        // SAFETY: the caller passes a filled literal.
+        let arrays = unsafe { read_arrays(literal) }?;
+        MANAGERS.get(manager).and_then(|_| begin_transfer(executor, Device::infeed, 0))?.blocking_push(arrays)
     })
 }
 
@@ -142,7 +139,7 @@ pub unsafe extern "C" fn TpuTransferManager_TransferLiteralFromOutfeed(
     status: *mut TF_Status,
 ) {
     boundary(status, || {
-        let queue = transfer(executor, MANAGERS.get(manager).and(outfeed(executor, 0)))?;
+        let queue = MANAGERS.get(manager).and_then(|_| begin_transfer(executor, Device::outfeed, 0))?;
         // SAFETY: the caller passes a filled literal.
         let arrays = unsafe { HostArray::of_literal(literal) }?;
         arrays.leaves().try_for_each(|array| array.write(&queue.blocking_pop_as(&array.shape)?))
@@ -212,7 +209,9 @@ pub unsafe extern "C" fn TpuTransferManager_TransferBuffersToInfeed(
                     "a buffer",
                 )?))
             });
-        transfer(executor, MANAGERS.get(manager).and(infeed(executor, 0)))?
+        MANAGERS
+            .get(manager)
+            .and_then(|_| begin_transfer(executor, Device::infeed, 0))?
             .blocking_push(arrays.collect::<Result<Vec<_>>>()?)
     })
 }
