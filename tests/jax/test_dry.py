@@ -100,8 +100,8 @@ def test_memory_and_time_are_those_of_a_real_run(fresh_jax, tmp_path):
         assert total() == 28
 
         x, block = jnp.ones((256, 256)), pl.BlockSpec((64, 256), lambda i: (i, 0))
-        kernel = jax.jit(pl.pallas_call(double, x, grid=4, in_specs=[block], out_specs=block))
-        y = kernel(kernel(x))
+        kernel = pl.pallas_call(double, x, grid=4, in_specs=[block], out_specs=block)
+        y = jax.jit(lambda x: jax.lax.fori_loop(0, 2, lambda _, x: kernel(x), x))(x)
         print(jax.block_until_ready((w, y))[1][0, 0], jax.devices()[0].memory_stats()["peak_bytes_in_use"])
     """
     outputs, reports = [], []
@@ -110,7 +110,7 @@ def test_memory_and_time_are_those_of_a_real_run(fresh_jax, tmp_path):
         reports.append(json.loads((tmp_path / dry).read_text()))
     real, dry = reports
     assert outputs == [["4.0", outputs[0][1]], ["0.0", outputs[0][1]]]
-    assert real["collectives"] and [kernel["name"] for kernel in real["kernels"]] == ["double"]
+    assert real["collectives"] and [(op["name"], op["count"]) for op in real["kernels"]] == [("double", 2)]
     assert dry == real | {"dry": True}
 
 
