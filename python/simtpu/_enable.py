@@ -29,8 +29,12 @@ def enable(
         ValueError: A setting is wrong. The message lists the right ones.
         RuntimeError: A framework has started on other devices or settings, and can no longer take these.
     """
+    report = report and os.path.abspath(report)
     settings = {"topology": topology, "numerics": numerics, "hbm": hbm, "dry": dry, "report": report, "faults": faults}
-    wanted = environment_of_run([f"--{name}={value}" for name, value in settings.items() if value is not None])
+    given = {name: str(value) for name, value in settings.items() if value is not None}
+    # Naming a report again would begin it again.
+    changed = {name: value for name, value in given.items() if os.environ.get(f"SIMTPU_{name.upper()}") != value}
+    wanted = environment_of_run([f"--{name}={value}" for name, value in changed.items()])
     if started := started_framework():
         if wanted == os.environ and not jax_runs_elsewhere():
             return

@@ -47,12 +47,12 @@ def test_enable_works_until_jax_starts(python):
             simtpu.enable("v9-8")
         assert "TPU_LIBRARY_PATH" not in os.environ
 
-        simtpu.enable(topology="v5e-4", hbm=2**30)
+        simtpu.enable(topology="v5e-4", hbm=2**30, report="run.json")
         assert os.environ["TPU_LIBRARY_PATH"] == simtpu.library_path()
         {DEVICES}
         assert jax.devices()[0].memory_stats()["bytes_limit"] == 2**30
 
-        simtpu.enable("v5e-4")
+        simtpu.enable("v5e-4", report="run.json")
         with pytest.raises(RuntimeError, match="too late.*JAX"):
             simtpu.enable("v5e-8")
     """
