@@ -5,25 +5,26 @@ use simtpu_ir::Op;
 use simtpu_loops::{FloatMode, Loop, Region, Threads};
 use simtpu_status::{Result, internal};
 
+use crate::conversions::Conversions;
 use crate::{convolution, dot, fft, indexing, linalg, movement, random, sort, window};
 
 /// An op, ready to run on operands of the shapes that it was prepared for.
 pub struct Kernel {
     run: Run,
-    numerics: Numerics,
+    conversions: Conversions,
 }
 
 impl Kernel {
     /// For any pure op without control flow, with shapes that its shape rule has accepted.
     pub fn prepare(op: &Op, operands: &[&ArrayShape], results: &[&ArrayShape], numerics: Numerics) -> Result<Self> {
-        Ok(Self { run: choose(op, operands, results, numerics)?, numerics })
+        Ok(Self { run: choose(op, operands, results, numerics)?, conversions: Conversions::new(numerics) })
     }
 
     /// May overwrite an operand that [is unique](Array::is_unique). The bits do not depend on the number of threads.
     /// Most kernels return the vector that they were given, so a caller that passes it on again allocates none.
     pub fn run(&self, operands: Vec<Array>, threads: &Threads) -> Result<Vec<Array>> {
-        let _mode = FloatMode::of(self.numerics);
-        (self.run)(operands, Context { threads, numerics: self.numerics })
+        let _mode = FloatMode::of(self.conversions.numerics);
+        (self.run)(operands, Context { threads, conversions: &self.conversions })
     }
 }
 
@@ -50,7 +51,7 @@ fn choose(op: &Op, operands: &[&ArrayShape], results: &[&ArrayShape], numerics: 
         Op::Reverse(op) => movement::reverse(op, result),
         Op::Slice(op) => movement::slice(op, operands[0], result),
         Op::Pad(op) => movement::pad(op, operands[0], result),
-        Op::Concatenate(op) => movement::concatenate(op, result),
+        Op::Concatenate(op) => movement::concatenate(op, operands, result),
 
         Op::DynamicSlice(_) => indexing::dynamic_slice(operands[0], result),
         Op::DynamicUpdateSlice(_) => indexing::dynamic_update_slice(operands[0], operands[1]),
@@ -63,7 +64,7 @@ fn choose(op: &Op, operands: &[&ArrayShape], results: &[&ArrayShape], numerics: 
         Op::TopK(op) => sort::top_k(*op, operands[0], result)?,
 
         Op::Dot(op) => dot::prepare(op, [operands[0], operands[1]], result, numerics),
-        Op::Convolution(op) => convolution::prepare(op, [operands[0], operands[1]], result, numerics),
+        Op::Convolution(op) => convolution::prepare(op, [operands[0], operands[1]], result, numerics)?,
         Op::Fft(op) => fft::prepare(op, result),
         &Op::Cholesky(op) => fixed(move |[a], context| linalg::cholesky(op, a, context)),
         &Op::TriangularSolve(op) => fixed(move |[a, b], context| linalg::triangular_solve(op, a, b, context)),
@@ -88,15 +89,16 @@ fn choose(op: &Op, operands: &[&ArrayShape], results: &[&ArrayShape], numerics: 
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub threads: &'a Threads,
-    pub numerics: Numerics,
+    conversions: &'a Conversions,
 }
 
 impl Context<'_> {
+    #[inline]
     pub fn convert(self, array: Array, element: ElementType) -> Result<Array> {
         if array.element() == element {
             return Ok(array);
         }
-        simtpu_loops::convert(array, element, self.numerics, self.threads)
+        self.conversions.convert(array, element, self.threads)
     }
 }
 

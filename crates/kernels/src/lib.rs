@@ -3,6 +3,7 @@
 //! [`Kernel::prepare`] settles what shapes and attributes decide, so that running is only the arithmetic. Data movement
 //! is generic over the size of an element alone, and arithmetic widens its operands to a few types.
 
+mod conversions;
 mod convolution;
 mod dot;
 mod fft;
@@ -13,9 +14,12 @@ mod linalg;
 mod matmul;
 mod movement;
 mod precision;
+mod product;
 mod random;
+mod scalar;
 mod sort;
 mod vectorized;
+mod walk;
 mod window;
 
 pub use kernel::Kernel;

@@ -6,25 +6,11 @@ use simtpu_loops::Threads;
 use simtpu_status::Result;
 
 use crate::kernel::Context;
+use crate::product::Factor;
+use crate::scalar::{BF16_MANTISSA, round};
 use crate::vectorized::vectorized;
 
-const BF16_MANTISSA: u32 = 7;
 const TF32_MANTISSA: u32 = 10;
-
-/// Calls a function that is generic over [`Number`](crate::matmul::Number), for a type that sums are kept in.
-macro_rules! by_number {
-    ($element:expr, $function:ident $arguments:tt) => {
-        match $element {
-            ElementType::F32 => $function::<f32> $arguments,
-            ElementType::F64 => $function::<f64> $arguments,
-            ElementType::C64 => $function::<simtpu_array::c64> $arguments,
-            ElementType::C128 => $function::<simtpu_array::c128> $arguments,
-            ElementType::S32 => $function::<i32> $arguments,
-            _ => $function::<i64> $arguments,
-        }
-    };
-}
-pub(crate) use by_number;
 
 /// Each operand is cut into pieces with this many bits of mantissa, and each pass multiplies one piece of both.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,38 +81,60 @@ impl Arithmetic {
         }
     }
 
-    /// Computes a product with `contract`, whose operands and result have the type that sums are kept in.
+    /// Computes a product with `multiply`, which is told the type to keep sums in.
     pub fn contract(
         &self,
         [lhs, rhs]: [Array; 2],
         context: Context,
-        contract: &dyn Fn(&Array, &Array) -> Result<Array>,
+        multiply: &dyn Fn([Factor; 2], ElementType) -> Result<Array>,
     ) -> Result<Array> {
         let through = |array: Array, step: Option<ElementType>, last| {
-            step.into_iter().chain([last]).try_fold(array, |array, element| context.convert(array, element))
+            context.convert(if let Some(step) = step { context.convert(array, step)? } else { array }, last)
         };
-        let (lhs, rhs) = (through(lhs, self.inputs, self.sums)?, through(rhs, self.inputs, self.sums)?);
+        let [left, right] = self.factor_types([lhs.element(), rhs.element()]);
+        let (lhs, rhs) = (through(lhs, self.inputs, left)?, through(rhs, self.inputs, right)?);
         let threads = context.threads;
+        let exactly = |lhs, rhs| multiply([lhs, rhs].map(Factor::exact), self.sums);
         let sums = match self.passes {
-            Passes::Exact => contract(&lhs, &rhs)?,
+            Passes::Exact => exactly(lhs, rhs)?,
             Passes::One(bits) => {
-                let piece = |array, wide| if wide { map_parts(array, threads, |x| round(x, bits)) } else { Ok(array) };
-                contract(&piece(lhs, self.wide[0])?, &piece(rhs, self.wide[1])?)?
+                let piece = |array: Array, wide: bool| match array.element() {
+                    ElementType::F32 if wide && bits == BF16_MANTISSA => Ok(Factor { array, rounds: true }),
+                    ElementType::F32 | ElementType::C64 if wide => {
+                        map_parts(array, threads, |x| round(x, bits)).map(Factor::exact)
+                    }
+                    _ => Ok(Factor::exact(array)),
+                };
+                multiply([piece(lhs, self.wide[0])?, piece(rhs, self.wide[1])?], self.sums)?
             }
             // Two pieces add up exactly, so the two passes over the high piece of `lhs` are one product.
             Passes::Three(bits) => {
+                let (lhs, rhs) = (context.convert(lhs, self.sums)?, context.convert(rhs, self.sums)?);
                 let finite = |x: f32| if x.is_finite() { x } else { 0.0 };
                 let low = |x: f32| finite(round(x - round(x, bits), bits));
                 let lhs_high = map_parts(lhs.clone(), threads, |x| round(x, bits))?;
                 let rhs_both = map_parts(rhs.clone(), threads, |x| round(x, bits) + low(x))?;
-                let mut sums = contract(&lhs_high, &rhs_both)?.into_unique()?;
+                let mut sums = exactly(lhs_high, rhs_both)?.into_unique()?;
                 let rhs_high = map_parts(rhs, threads, |x| finite(round(x, bits)))?;
-                let rest = contract(&map_parts(lhs, threads, low)?, &rhs_high)?;
+                let rest = exactly(map_parts(lhs, threads, low)?, rhs_high)?;
                 sums.as_mut_slice::<f32>().iter_mut().zip(rest.as_slice::<f32>()).for_each(|(sum, rest)| *sum += rest);
                 sums
             }
         };
         through(sums, self.rounded_sums, self.result)
+    }
+
+    /// The narrowest types that hold the operands and that a product reads.
+    fn factor_types(&self, operands: [ElementType; 2]) -> [ElementType; 2] {
+        use ElementType::{BF16, F32, S8, S32, U8};
+        let is_byte = |element: ElementType| element.bits() <= 8 && !element.is_float();
+        let is_read_as_floats = self.sums == F32 || self.sums == S32 && operands.into_iter().all(is_byte);
+        operands.map(|element| match element {
+            _ if !is_read_as_floats || self.inputs.is_some() => self.sums,
+            BF16 | U8 => BF16,
+            _ if is_byte(element) => S8,
+            _ => F32,
+        })
     }
 }
 
@@ -141,16 +149,8 @@ fn sum_type(elements: [ElementType; 3]) -> ElementType {
     }
 }
 
-/// To nearest, ties to even.
-#[inline(always)]
-fn round(x: f32, mantissa_bits: u32) -> f32 {
-    let (bits, dropped) = (x.to_bits(), f32::MANTISSA_DIGITS - 1 - mantissa_bits);
-    let nudged = bits.wrapping_add((1 << (dropped - 1)) - 1 + (bits >> dropped & 1));
-    if x.is_nan() { x } else { f32::from_bits(nudged >> dropped << dropped) }
-}
-
 /// Applies `change` to each `f32` of a real or complex array.
-fn map_parts(mut array: Array, threads: &Threads, change: impl Fn(f32) -> f32 + Sync) -> Result<Array> {
+pub fn map_parts(mut array: Array, threads: &Threads, change: impl Fn(f32) -> f32 + Sync) -> Result<Array> {
     let chunk_len = Threads::chunk_len(1);
     if array.is_unique() {
         threads.for_each_chunk(array.as_mut_slice::<f32>(), chunk_len, |_, chunk| {

@@ -6,6 +6,7 @@ mod options;
 mod resize;
 #[cfg(test)]
 mod tests;
+mod top_k;
 mod wide;
 
 use simtpu_array::{ArrayShape, Commas, Scalar};
@@ -71,7 +72,7 @@ fn expand(b: &mut Builder, call: &CustomCall, operands: &[Value]) -> Result<Valu
             let k = first_result(call)?.dims.last().copied().unwrap_or_default();
             b.add(TopK { k, largest: Options::of(call).flag("largest").unwrap_or(true) }, operands)
         }
-        "ApproxTopK" | "PartialReduce" => approximate_top_k(b, call, operands),
+        "ApproxTopK" | "PartialReduce" => top_k::approximate(b, call, operands),
 
         "ResizeBilinear" | "ResizeBilinearGrad" | "ResizeNearest" | "ResizeNearestGrad" => {
             Ok(smallvec![resize::expand(b, call, sole(operands)?)?])
@@ -133,21 +134,6 @@ fn eigh(config: &[u8]) -> Result<Eigh> {
         }
         _ => Err(invalid!("expected a config such as \"1,1,100,1e-6\"")),
     }
-}
-
-/// Gives the exact answer, which meets any recall target. Operands: N arrays, then N scalars to pad them with.
-fn approximate_top_k(b: &mut Builder, call: &CustomCall, operands: &[Value]) -> Result<Values> {
-    let axis = Options::of(call).size("reduction_dim")?;
-    let kept = *first_result(call)?.dims.get(axis).ok_or_else(|| invalid!("the result has no axis {axis}"))?;
-    let comparator = call.regions.first().cloned().ok_or_else(|| invalid!("expected a comparator"))?;
-    let (inputs, fillers) = operands.split_at(operands.len() / 2);
-    let sorted = b.add(Sort { axis, comparator }, inputs)?;
-    let cut = |(&x, &filler): (&Value, &Value)| {
-        let mut dims = vec![PadDim::default(); b.shape(x).rank()];
-        dims[axis].high = kept as i64 - b.shape(x).dims[axis] as i64;
-        if dims[axis].high > 0 { b.add1(Pad { dims }, &[x, filler]) } else { b.slice_axis(x, axis, 0..kept) }
-    };
-    sorted.iter().zip(fillers).map(cut).collect()
 }
 
 /// The array at its bounds, and the size that each axis had.

@@ -64,6 +64,27 @@ fn eigh_reads_its_config() {
 }
 
 #[test]
+fn an_approximate_top_k_selects_without_sorting() {
+    let func = expand_text(
+        r#"less { a = f32[] parameter(0)
+                  b = f32[] parameter(1)
+                  i = s32[] parameter(2)
+                  j = s32[] parameter(3)
+                  c = pred[] compare(a, b), direction=LT }
+        x = f32[3,2] constant({{3, 4}, {9, 8}, {1, 7}})
+        labels = s32[3,2] constant({{10, 11}, {20, 21}, {30, 31}})
+        most = f32[] constant(inf)
+        none = s32[] constant(-1)
+        y = (f32[2,2], s32[2,2]) custom-call(x, labels, most, none), custom_call_target="PartialReduce",
+            called_computations={less}, backend_config={"reduction_dim": 0}"#,
+    )
+    .unwrap();
+    assert!(!func.any_node(|node| matches!(node.op, Op::Sort(_))));
+    let expected = [Array::from_slice(&[2, 2], &[1f32, 4.0, 3.0, 7.0]), Array::from_slice(&[2, 2], &[30, 11, 10, 31])];
+    assert_eq!(evaluate(&func, &[]).unwrap(), expected.map(Result::unwrap));
+}
+
+#[test]
 fn a_partial_reduction_keeps_the_best() {
     let func = expand_text(
         r#"greater { a = f32[] parameter(0)

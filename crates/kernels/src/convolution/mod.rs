@@ -1,134 +1,186 @@
-//! Convolutions. Every attribute is reduced to a view or a transposition around the plain case in [`direct`].
+//! Convolutions, as one [`Product`] for each phase: its rows walk over the windows, and its depth over their taps.
+//!
+//! Any order of axes is read where it lies, which is also what makes both gradients plain convolutions.
 
-mod direct;
+mod phase;
 
-use simtpu_array::{Array, ArrayShape, Dims, ElementType, Numerics, Strided, Strides, copy_strided, for_each_index};
-use simtpu_ir::{Convolution, WindowDim};
-use simtpu_loops::Threads;
+use simtpu_array::{Array, ArrayShape, Dims, ElementType, Numerics, Scalar, Strided, for_each_index};
+use simtpu_ir::{ConvAxes, Convolution};
 use simtpu_status::Result;
 
-use self::direct::Direct;
-use crate::kernel::{Run, fixed};
-use crate::matmul::Number;
-use crate::movement::{copy_view, transpose_back};
-use crate::precision::{Arithmetic, by_number};
-use crate::window::Slide;
+use self::phase::Phase;
+use crate::kernel::{Context, Run, fixed};
+use crate::movement::{Padding, Transfer, copy_view, reversed, transpose, transpose_back};
+use crate::precision::Arithmetic;
+use crate::product::{Factor, Product, Side};
+use crate::walk::Walk;
 
-pub fn prepare(op: &Convolution, operands: [&ArrayShape; 2], result: &ArrayShape, numerics: Numerics) -> Run {
+/// From this many groups on they run abreast, if each has too few outputs to fill a vector.
+const LANES: usize = 8;
+
+pub fn prepare(op: &Convolution, operands: [&ArrayShape; 2], result: &ArrayShape, numerics: Numerics) -> Result<Run> {
+    let result = result.clone();
     if operands.iter().any(|x| x.element_count() == 0) {
-        let result = result.clone();
-        return fixed(move |[_, _], _| Ok([Array::zeroed(result.clone())?]));
+        return Ok(fixed(move |[_, _], _| Ok([Array::zeroed(result.clone())?])));
     }
     let arithmetic = Arithmetic::new(operands.map(|x| x.element), op.element, op.precision, None, numerics);
-    let plan = Plan::new(op, operands, result);
-    fixed(move |[input, kernel], context| {
+    let plan = Plan::new(op, operands, &result)?;
+    Ok(fixed(move |[input, kernel], context| {
         let threads = context.threads;
-        let arranged = copy_view(&input, &input.shape().with_dims(plan.input_dims.clone()), &plan.input, threads)?;
-        drop(input);
-        let sums =
-            arithmetic.contract([arranged, kernel], context, &|input, kernel| plan.convolve(input, kernel, threads))?;
-        Ok([transpose_back(&sums, &plan.result_order, threads)?])
-    })
+        let kernel = copy_view(&kernel, kernel.shape(), &reversed(kernel.shape(), &plan.reversed_axes), threads)?;
+        let operands = [plan.input.arrange(input, context)?, plan.kernel.arrange(kernel, context)?];
+        let sums = arithmetic.contract(operands, context, &|factors, sums| plan.convolve(factors, sums, context))?;
+        Ok([transpose_back(&sums, &plan.result.order, threads)?.reinterpret(result.clone())?])
+    }))
+}
+
+/// An array with its groups on an axis of their own, and its axes in the order that the product wants.
+struct Grouped {
+    /// The dimensions before the transposition, and that transposition.
+    split: Dims,
+    order: Dims,
+    /// After it.
+    dims: Dims,
+    group: usize,
+    axes: ConvAxes,
+}
+
+impl Grouped {
+    /// Cuts the axis `grouped` in two. The groups go to the place that `rank` gives them among the other axes, which
+    /// otherwise keep their order.
+    fn new(x: &ArrayShape, axes: &ConvAxes, [grouped, groups]: [usize; 2], rank: impl Fn(Option<usize>) -> u8) -> Self {
+        let mut split = x.dims.clone();
+        split[grouped] /= groups;
+        split.insert(grouped, groups);
+        let former = |axis: usize| (axis != grouped).then(|| axis - usize::from(axis > grouped));
+        let mut order: Dims = (0..split.len()).collect();
+        order.sort_by_key(|&axis| rank(former(axis)));
+        let place = |wanted| order.iter().take_while(|&&axis| former(axis) != wanted).count();
+        let spatial = axes.spatial.iter().map(|&axis| place(Some(axis))).collect();
+        let axes = ConvAxes { batch: place(Some(axes.batch)), feature: place(Some(axes.feature)), spatial };
+        Self { dims: order.iter().map(|&axis| split[axis]).collect(), group: place(None), axes, split, order }
+    }
+
+    fn arrange(&self, x: Array, context: Context) -> Result<Array> {
+        let shape = x.shape().with_dims(self.split.clone());
+        transpose(&x.reinterpret(shape)?, &self.order, context.threads)
+    }
 }
 
 struct Plan {
-    op: Convolution,
-    /// The input as [`Direct`] wants it. Groups of the batch become groups of features.
-    input: Strided,
-    input_dims: Dims,
-    /// The result's axes with the features last, and their sizes.
-    result_order: Dims,
-    result_dims: Dims,
-    groups: usize,
-    depth: usize,
-    by_lanes: bool,
+    input: Grouped,
+    kernel: Grouped,
+    result: Grouped,
+    reversed_axes: Dims,
+    padding: Padding,
+    /// Whether windows overlap enough that the input is better rounded or widened once than each time it is read.
+    settles_input: bool,
+    parts: Vec<Part>,
+    /// Whether some outputs are in no part, since all their taps are over holes.
+    has_gaps: bool,
+}
+
+/// The outputs of one phase on every axis.
+struct Part {
+    product: Product,
+    dims: Dims,
+    /// Where they lie among all outputs.
+    place: Strided,
 }
 
 impl Plan {
-    fn new(op: &Convolution, [x, kernel]: [&ArrayShape; 2], result: &ArrayShape) -> Self {
-        let (groups, depth) = (op.feature_groups.max(op.batch_groups), kernel.dims[op.kernel.feature]);
-        let (batch, width) = (result.dims[op.output.batch], result.dims[op.output.feature] / groups);
-        let by_lanes = groups >= 4 && (width == 1 || depth * width <= 16);
+    fn new(op: &Convolution, [x, kernel]: [&ArrayShape; 2], result: &ArrayShape) -> Result<Self> {
+        let groups = op.feature_groups.max(op.batch_groups);
+        let is_abreast = groups >= LANES && result.dims[op.output.feature] / groups < LANES;
+        let operand_rank = |axis: Option<usize>| u8::from(is_abreast && axis.is_none());
+        let result_rank = |axis| match axis {
+            None => [0, 3][usize::from(is_abreast)],
+            Some(axis) => 1 + u8::from(axis == op.output.feature),
+        };
+        let grouped = if op.batch_groups > 1 { op.input.batch } else { op.input.feature };
+        let input = Grouped::new(x, &op.input, [grouped, groups], operand_rank);
+        let kernel = Grouped::new(kernel, &op.kernel, [op.kernel.batch, groups], operand_rank);
+        let result = Grouped::new(result, &op.output, [op.output.feature, groups], result_rank);
 
-        let stride = Strided::dense(x).strides;
-        let (grouped, group_size) =
-            if op.batch_groups > 1 { (op.input.batch, batch) } else { (op.input.feature, depth) };
-        let (group, feature) = ((groups, stride[grouped] * group_size as isize), (depth, stride[op.input.feature]));
-        let features = if by_lanes { [feature, group, (width, 0)] } else { [group, feature, (1, 0)] };
-        let space = op.input.spatial.iter().map(|&axis| (x.dims[axis], stride[axis]));
-        let (input_dims, strides): (Dims, Strides) =
-            [(batch, stride[op.input.batch])].into_iter().chain(space).chain(features).collect();
+        let outputs = result.axes.spatial.iter().map(|&axis| result.dims[axis]);
+        let phases: Vec<Vec<Phase>> = op.window.iter().zip(outputs).map(|(dim, len)| Phase::all(dim, len)).collect();
+        let (mut padded, mut lows) = (x.with_dims(input.dims.clone()), vec![0; input.dims.len()]);
+        for (phases, &axis) in phases.iter().zip(&input.axes.spatial) {
+            let first = phases.iter().map(|phase| phase.first_input).fold(0, i64::min);
+            let end = phases.iter().map(Phase::end_of_inputs).fold(input.dims[axis] as i64, i64::max);
+            (lows[axis], padded.dims[axis]) = (-first, (end - first) as usize);
+        }
+        padded.check_limits()?;
 
-        let result_order: Dims = [&[op.output.batch], &op.output.spatial[..], &[op.output.feature]].concat().into();
-        let result_dims = result_order.iter().map(|&axis| result.dims[axis]).collect();
-        let input = Strided { offset: 0, strides };
-        Self { op: op.clone(), input, input_dims, result_order, result_dims, groups, depth, by_lanes }
+        let reversed_axes = op.window.iter().zip(&op.kernel.spatial).filter(|(dim, _)| dim.reversed);
+        let mut plan = Self {
+            reversed_axes: reversed_axes.map(|(_, &axis)| axis).collect(),
+            padding: Padding::new(&x.with_dims(input.dims.clone()), lows.iter().map(|&low| (low, 0)), &padded.dims),
+            settles_input: op.window.iter().any(|dim| dim.size > dim.stride),
+            parts: Vec::new(),
+            has_gaps: false,
+            input,
+            kernel,
+            result,
+        };
+        for_each_index(&phases.iter().map(Vec::len).collect::<Dims>(), |index| {
+            let phases: Vec<&Phase> = phases.iter().zip(index).map(|(phases, &i)| &phases[i]).collect();
+            plan.parts.push(plan.part(&phases, &padded, &lows, is_abreast));
+        });
+        let count = |dims: &Dims| dims.iter().product::<usize>();
+        plan.has_gaps = plan.parts.iter().map(|part| count(&part.dims)).sum::<usize>() < count(&plan.result.dims);
+        Ok(plan)
     }
 
-    /// A dilated input is mostly holes. Outputs that lie a period apart meet its elements with the same taps, so each
-    /// such phase is a smaller convolution that never multiplies by a hole.
-    fn convolve(&self, input: &Array, kernel: &Array, threads: &Threads) -> Result<Array> {
-        let shape = input.shape().with_dims(self.result_dims.clone());
-        let period = |(i, dim): (usize, &WindowDim)| period(dim.stride, dim.base_dilation).min(shape.dims[1 + i]);
-        let periods: Dims = self.op.window.iter().enumerate().map(period).collect();
-        if periods.iter().all(|&period| period == 1) {
-            let whole = self.phase(&Dims::from_elem(0, periods.len()), input, kernel, threads)?;
-            return whole.map_or_else(|| Array::zeroed(shape), Ok);
+    fn part(&self, phases: &[&Phase], padded: &ArrayShape, lows: &[i64], is_abreast: bool) -> Part {
+        let Self { input, kernel, result, .. } = self;
+        let (x, w) = (padded.strides(), padded.with_dims(kernel.dims.clone()).strides());
+        let (mut dims, mut place) = (result.dims.clone(), Strided::dense(&padded.with_dims(result.dims.clone())));
+        // Each row has its axis in the result, its size and its stride. Each term has its size and both strides.
+        let mut rows = vec![(result.axes.batch, dims[result.axes.batch], x[input.axes.batch])];
+        let mut terms = vec![(input.dims[input.axes.feature], [x[input.axes.feature], w[kernel.axes.feature]])];
+        let mut offsets = [0; 2];
+        for (i, phase) in phases.iter().enumerate() {
+            let [from, along, to] = [input, kernel, result].map(|array| array.axes.spatial[i]);
+            rows.push((to, phase.outputs, x[from] * phase.stride));
+            terms.push((phase.taps, [x[from] * phase.dilation, w[along] * phase.tap_step]));
+            offsets[0] += x[from] * (phase.first_input + lows[from]) as usize;
+            offsets[1] += w[along] * phase.first_tap;
+            dims[to] = phase.outputs;
+            place.offset += place.strides[to] as usize * phase.first_output;
+            place.strides[to] *= phase.output_step as isize;
         }
-        let (mut result, mut phases) = (Array::zeroed(shape.clone())?, Vec::<Dims>::new());
-        for_each_index(&periods, |phase| phases.push(phase.into()));
-        for phase in phases {
-            let Some(part) = self.phase(&phase, input, kernel, threads)? else { continue };
-            let mut to = Strided::dense(&shape).starting_at(&[&[0], &phase[..]].concat());
-            to.strides[1..].iter_mut().zip(&periods).for_each(|(stride, &period)| *stride *= period as isize);
-            let from = Strided::dense(part.shape());
-            copy_strided(shape.element.size(), part.dims(), result.bytes_mut(), &to, part.bytes(), &from);
+        rows.sort_unstable();
+        terms.sort_by_key(|&(_, [stride, _])| std::cmp::Reverse(stride));
+        let lines = [
+            Walk::new(rows.iter().map(|&(_, size, stride)| (size, stride))),
+            Walk::new([(kernel.dims[kernel.axes.batch], w[kernel.axes.batch])]),
+        ];
+        let sides = [0, 1].map(|side| Side {
+            offset: offsets[side],
+            batch: Walk::new([(input.dims[input.group], [x[input.group], w[kernel.group]][side])]),
+            lines: lines[side].clone(),
+            depth: Walk::new(terms.iter().map(|&(size, strides)| (size, strides[side]))),
+        });
+        Part { product: if is_abreast { Product::abreast(sides) } else { Product::new(sides) }, dims, place }
+    }
+
+    fn convolve(&self, [input, kernel]: [Factor; 2], sums: ElementType, context: Context) -> Result<Array> {
+        let (threads, zero) = (context.threads, Array::scalar(input.array.element(), Scalar::Int(0)));
+        let mut input = Factor { array: self.padding.apply(input.array, &zero, threads)?, ..input };
+        if self.settles_input && sums == ElementType::F32 {
+            input = Factor::exact(input.settle(sums, context)?);
+        }
+        let shape = ArrayShape::new(sums, self.result.dims.iter().copied());
+        if let ([whole], false) = (&self.parts[..], self.has_gaps) {
+            return whole.product.run([input, kernel], shape, context);
+        }
+        let mut result = if self.has_gaps { Array::zeroed(shape)? } else { Array::for_overwrite(shape)? };
+        for Part { product, dims, place } in &self.parts {
+            let part = product.run([input.clone(), kernel.clone()], result.shape().with_dims(dims.clone()), context)?;
+            let transfer = Transfer::new(part.shape(), &place.strides, &Strided::dense(part.shape()).strides);
+            transfer.run(result.bytes_mut(), place.offset, part.bytes(), 0, threads);
         }
         Ok(result)
     }
-
-    /// The outputs a whole number of periods from `first`, or `None` if all their taps are over holes.
-    fn phase(&self, first: &[usize], input: &Array, kernel: &Array, threads: &Threads) -> Result<Option<Array>> {
-        let (op, stride) = (&self.op, Strided::dense(kernel.shape()).strides);
-        let (mut slides, mut taps) = (Vec::new(), Strided { offset: 0, strides: Strides::new() });
-        for (i, (dim, &axis)) in op.window.iter().zip(&op.kernel.spatial).enumerate() {
-            let holes = dim.base_dilation;
-            let (output_step, tap_step) = (period(dim.stride, holes), period(dim.window_dilation, holes));
-            let under = |tap: usize| (first[i] * dim.stride + tap * dim.window_dilation) as isize - dim.low as isize;
-            let Some(tap) = (0..dim.size).find(|&tap| under(tap) % holes as isize == 0) else { return Ok(None) };
-            slides.push(Slide {
-                inputs: self.input_dims[1 + i],
-                outputs: (self.result_dims[1 + i] - first[i]).div_ceil(output_step),
-                taps: (dim.size - tap).div_ceil(tap_step),
-                first: under(tap) / holes as isize,
-                stride: dim.stride / (holes / output_step),
-                dilation: dim.window_dilation / (holes / tap_step),
-            });
-            taps.offset += stride[axis] as usize * if dim.reversed { dim.size - 1 - tap } else { tap };
-            taps.strides.push(stride[axis] * tap_step.min(dim.size) as isize * if dim.reversed { -1 } else { 1 });
-        }
-        let (batch, outputs) = (self.result_dims[0], self.result_dims[1 + slides.len()]);
-        taps.strides.extend([stride[op.kernel.feature], stride[op.kernel.batch]]);
-        let kernel_shape = kernel.shape().with_dims(slides.iter().map(|slide| slide.taps).chain([self.depth, outputs]));
-        let kernel = copy_view(kernel, &kernel_shape, &taps, threads)?;
-
-        let dims = [batch].into_iter().chain(slides.iter().map(|slide| slide.outputs)).chain([outputs]);
-        let mut sums = Array::for_overwrite(input.shape().with_dims(dims))?;
-        if slides.is_empty() {
-            slides.push(Slide::POINT);
-        }
-        let direct = Direct { axes: &slides, groups: self.groups, depth: self.depth, outputs };
-        by_number!(input.element(), run(&direct, self.by_lanes, [input, &kernel], &mut sums, threads));
-        Ok(Some(sums))
-    }
-}
-
-fn run<T: Number>(direct: &Direct, by_lanes: bool, [input, kernel]: [&Array; 2], sums: &mut Array, threads: &Threads) {
-    let method = if by_lanes { Direct::by_lanes::<T> } else { Direct::by_patches };
-    method(direct, input.as_slice(), kernel.as_slice(), sums.as_mut_slice(), threads);
-}
-
-/// The fewest steps that add up to a multiple of `spacing`.
-fn period(step: usize, spacing: usize) -> usize {
-    spacing / num_integer::gcd(step, spacing)
 }

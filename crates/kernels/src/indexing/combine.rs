@@ -3,49 +3,74 @@
 use bytemuck::Pod;
 use simtpu_array::{Array, ElementType, Numerics, c64, c128};
 use simtpu_ir::{BinaryOp, Func};
-use simtpu_loops::{Evaluator, Region};
+use simtpu_loops::{Evaluator, Region, Threads};
 use simtpu_status::Result;
 
-use super::Places;
+use super::{Places, RUNS_AHEAD, SKIPPED};
 use crate::lanes::Lanes;
 use crate::movement::by_size;
+use crate::scalar::{greater, lesser, narrowed, widened};
+use crate::vectorized::{prefetch_run, vectorized};
+
+/// Each thread that shares a scatter looks at every run, so it needs this many elements of each to pay for that.
+const LEAST_SHARE: usize = 8;
 
 pub enum Combiner {
+    /// One that each array takes by itself.
+    Plain(fn(&mut [u8], &Runs)),
     Assign,
-    Add(fn(&mut Array, &Places, &Array)),
     Region(Box<Region>),
+}
+
+/// Updates that lie end to end, and where each goes in a part of an array.
+pub struct Runs<'a> {
+    updates: &'a [u8],
+    starts: &'a [usize],
+    len: usize,
+    /// Where that part starts.
+    origin: usize,
 }
 
 impl Combiner {
     pub fn prepare(combine: &Func, numerics: Numerics) -> Result<Self> {
+        use BinaryOp::*;
         use ElementType::*;
         if *combine.results() == combine.parameters()[combine.results().len()..] {
             return Ok(Self::Assign);
         }
-        Ok(match (combine.as_binary(), combine.shape(combine.results()[0]).element) {
-            (Some(BinaryOp::Add), F32) => Self::Add(|x, at, update| fold(x, at, update, |x: f32, y| x + y)),
-            (Some(BinaryOp::Add), F64) => Self::Add(|x, at, update| fold(x, at, update, |x: f64, y| x + y)),
-            (Some(BinaryOp::Add), C64) => Self::Add(|x, at, update| fold(x, at, update, |x: c64, y| x + y)),
-            (Some(BinaryOp::Add), C128) => Self::Add(|x, at, update| fold(x, at, update, |x: c128, y| x + y)),
-            (Some(BinaryOp::Add), S32 | U32) => Self::Add(|x, at, update| fold(x, at, update, u32::wrapping_add)),
-            (Some(BinaryOp::Add), S64 | U64) => Self::Add(|x, at, update| fold(x, at, update, u64::wrapping_add)),
-            _ => Self::Region(Box::new(Region::prepare(combine, numerics)?)),
-        })
+        Ok(Self::Plain(match (combine.as_binary(), combine.shape(combine.results()[0]).element) {
+            (Some(Add), BF16) => |x, runs| runs.fold(x, |x, y| narrowed(widened(x) + widened(y))),
+            (Some(Add), F32) => |x, runs| runs.fold(x, |x: f32, y| x + y),
+            (Some(Add), F64) => |x, runs| runs.fold(x, |x: f64, y| x + y),
+            (Some(Add), C64) => |x, runs| runs.fold(x, |x: c64, y| x + y),
+            (Some(Add), C128) => |x, runs| runs.fold(x, |x: c128, y| x + y),
+            (Some(Add), S32 | U32) => |x, runs| runs.fold(x, u32::wrapping_add),
+            (Some(Add), S64 | U64) => |x, runs| runs.fold(x, u64::wrapping_add),
+            (Some(Max), F32) => |x, runs| runs.fold(x, greater::<f32>),
+            (Some(Min), F32) => |x, runs| runs.fold(x, lesser::<f32>),
+            (Some(Max), S32) => |x, runs| runs.fold(x, i32::max),
+            (Some(Min), S32) => |x, runs| runs.fold(x, i32::min),
+            _ => return Ok(Self::Region(Box::new(Region::prepare(combine, numerics)?))),
+        }))
     }
 
     /// The arrays are unique. Each update holds the windows end to end.
-    pub fn apply(&self, arrays: &mut [Array], places: &Places, updates: &[Array]) {
+    pub fn apply(&self, arrays: &mut [Array], places: &Places, updates: &[Array], threads: &Threads) {
         match self {
+            Self::Plain(fold) => share(&mut arrays[0], places, &updates[0], threads, fold),
             Self::Assign => {
                 for (array, update) in arrays.iter_mut().zip(updates) {
-                    by_size!(update.element().size(), assign(array, places, update));
+                    share(array, places, update, threads, &|x, runs| {
+                        by_size!(update.element().size(), assign(x, runs))
+                    });
                 }
             }
-            Self::Add(add) => add(&mut arrays[0], places, &updates[0]),
             Self::Region(region) => {
-                let mut batch = Batch::new(region, arrays, updates);
-                places.for_each_run(places.all(), |place, position| {
-                    (0..places.run_len).for_each(|i| batch.push(place + i, position + i));
+                let (mut batch, len) = (Batch::new(region, arrays, updates), places.inside.run_len());
+                places.for_each_block(0..places.count, &mut |done, starts| {
+                    for (run, &start) in (done..).zip(starts).filter(|&(_, &start)| start < SKIPPED) {
+                        (0..len).for_each(|i| batch.push(start + i, run * len + i));
+                    }
                 });
                 batch.flush();
             }
@@ -53,20 +78,55 @@ impl Combiner {
     }
 }
 
-fn assign<const SIZE: usize>(array: &mut Array, places: &Places, update: &Array) {
-    fold(array, places, update, |_, update: [u8; SIZE]| update);
+/// Each thread owns a part of the array and takes all its updates in order, so the bits do not depend on the parts.
+fn share(
+    array: &mut Array,
+    places: &Places,
+    update: &Array,
+    threads: &Threads,
+    fold: &(dyn Fn(&mut [u8], &Runs) + Sync),
+) {
+    let (size, len) = (array.element().size(), places.inside.run_len());
+    let tasks = update.shape().element_count() / Threads::chunk_len(1);
+    let part_len = array.shape().element_count().div_ceil(tasks.min(len / LEAST_SHARE).clamp(1, threads.count()));
+    threads.for_each_chunk(array.bytes_mut(), part_len * size, |start, part| {
+        places.for_each_block(0..places.count, &mut |done, starts| {
+            fold(part, &Runs { updates: &update.bytes()[done * len * size..], starts, len, origin: start / size });
+        });
+    });
 }
 
-fn fold<T: Pod>(array: &mut Array, places: &Places, update: &Array, combine: impl Fn(T, T) -> T) {
-    let (array, update) = (array.as_mut_slice::<T>(), update.as_slice::<T>());
-    match places.run_len {
-        1 => {
-            places.for_each_run(places.all(), |place, position| array[place] = combine(array[place], update[position]))
+fn assign<const SIZE: usize>(part: &mut [u8], runs: &Runs) {
+    runs.fold(part, |_, update: [u8; SIZE]| update);
+}
+
+impl Runs<'_> {
+    fn fold<T: Pod>(&self, part: &mut [u8], combine: impl Fn(T, T) -> T) {
+        let (part, updates): (&mut [T], &[T]) = (bytemuck::cast_slice_mut(part), bytemuck::cast_slice(self.updates));
+        let Self { starts, len, origin, .. } = *self;
+        if len == 1 {
+            for (&start, &update) in starts.iter().zip(updates) {
+                if let Some(element) = part.get_mut(start.wrapping_sub(origin)) {
+                    *element = combine(*element, update);
+                }
+            }
+            return;
         }
-        len => places.for_each_run(places.all(), |place, position| {
-            let pairs = array[place..][..len].iter_mut().zip(&update[position..][..len]);
-            pairs.for_each(|(element, &update)| *element = combine(*element, update));
-        }),
+        vectorized!(for (run, &start) in starts.iter().enumerate() {
+            if let Some(ahead) = starts.get(run + RUNS_AHEAD).map(|start| start.wrapping_sub(origin))
+                && ahead < part.len()
+            {
+                prefetch_run(part, ahead, len);
+                prefetch_run(updates, (run + RUNS_AHEAD) * len, len);
+            }
+            let (first, end) = (start.max(origin), (start + len).min(origin + part.len()));
+            if first < end {
+                let updates = &updates[run * len + first - start..];
+                for (element, &update) in part[first - origin..end - origin].iter_mut().zip(updates) {
+                    *element = combine(*element, update);
+                }
+            }
+        });
     }
 }
 

@@ -2,15 +2,19 @@
 
 use std::ops::Range;
 
-use simtpu_array::{Array, ArrayShape, Dims, ElementType, Strided, for_each_index};
+use bytemuck::Pod;
+use simtpu_array::{Array, ArrayShape, Dims, ElementType};
 use simtpu_ir::IndexDims;
 use simtpu_status::Result;
 
 use crate::kernel::Context;
-use crate::movement::{merge_axes, transpose};
+use crate::vectorized::vectorized;
+use crate::walk::Walk;
 
-/// The start of a window that is left out.
-pub const SKIPPED: u64 = u64::MAX;
+/// Marks the start of a window that is left out, by putting it past the end of any array.
+pub const SKIPPED: usize = 1 << (usize::BITS - 1);
+/// The windows that are located at once.
+const BLOCK: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OutOfBounds {
@@ -21,18 +25,32 @@ pub enum OutOfBounds {
 pub struct Windows {
     /// The axes of the array of windows: first those that count windows, then those inside one.
     pub order: Dims,
-    /// The axes of the indices, with the vectors first.
-    indices_order: Dims,
-    /// For each entry of an index vector, the last start that fits and the stride in the operand.
-    entries: Vec<(i64, u64)>,
-    /// The axes that count windows, and how far a step along each moves in the operand's batch.
-    counts: Dims,
-    batch: Strided,
-    /// One window, as runs of contiguous elements.
-    run_dims: Dims,
-    run_strides: Strided,
-    run_len: usize,
-    out_of_bounds: OutOfBounds,
+    entries: Vec<Entry>,
+    /// Where each window's index vector starts, and where the window would if that were all zeros.
+    vectors: Walk,
+    origins: Walk,
+    inside: Walk,
+}
+
+/// One entry of the index vectors.
+struct Entry {
+    offset: usize,
+    /// The last start that fits, and the stride in the operand.
+    last: usize,
+    stride: usize,
+    /// The mark for a window whose index does not fit.
+    mark: usize,
+}
+
+impl Entry {
+    #[inline(always)]
+    fn add(&self, starts: &mut [usize], indices: impl Iterator<Item = i64>) {
+        let Self { last, stride, mark, .. } = *self;
+        for (start, index) in starts.iter_mut().zip(indices) {
+            let fitting = index.max(0).min(last as i64);
+            *start = (*start + fitting as usize * stride) | (mark & usize::from(fitting != index).wrapping_neg());
+        }
+    }
 }
 
 impl Windows {
@@ -44,89 +62,114 @@ impl Windows {
         windows: &ArrayShape,
         out_of_bounds: OutOfBounds,
     ) -> Self {
-        let (strides, mut sizes) = (Strided::dense(x).strides, Dims::from_elem(1, x.rank()));
-        dims.window_pairs(x.rank()).for_each(|(axis, inside)| sizes[axis] = windows.dims[inside]);
-        let entry = |&axis: &usize| ((x.dims[axis] - sizes[axis]) as i64, strides[axis] as u64);
-        let (positions, outside): (Dims, Dims) = dims.position_pairs(indices.rank()).collect();
-        let batch_stride = |&axis: &usize| dims.batched_with(axis).map_or(0, |axis| strides[axis]);
-
-        let (mut run_dims, mut run_strides) = merge_axes(&sizes, &strides);
-        let run_len = if run_strides.ends_with(&[1]) { run_strides.pop().and(run_dims.pop()) } else { None };
-        let vectors = Some(dims.index_vector_axis).filter(|&axis| axis < indices.rank());
+        let (strides, index_strides, mut sizes) = (x.strides(), indices.strides(), Dims::from_elem(1, x.rank()));
+        // For each axis of `windows`, its strides in the operand and in the indices.
+        let (mut steps, mut counted) = (vec![[0; 2]; windows.rank()], Dims::new());
+        for (position, axis) in dims.position_pairs(indices.rank()) {
+            steps[axis] = [dims.batched_with(position).map_or(0, |axis| strides[axis]), index_strides[position]];
+            counted.push(axis);
+        }
+        // An outer axis of a window may as well count windows, which spares a transposition. But where windows can
+        // overlap along it, a scatter must take them whole to keep their order.
+        let last_position = counted.iter().copied().filter(|&axis| windows.dims[axis] > 1).max().unwrap_or(0);
+        for (along, axis) in dims.window_pairs(x.rank()) {
+            (sizes[along], steps[axis]) = (windows.dims[axis], [strides[along], 0]);
+            let keeps_order = out_of_bounds == OutOfBounds::Clamp || !dims.indexed_axes.contains(&along);
+            counted.extend((axis < last_position && keeps_order).then_some(axis));
+        }
+        counted.sort_unstable();
+        let inside: Dims = (0..windows.rank()).filter(|axis| !counted.contains(axis)).collect();
+        let walk =
+            |axes: &Dims, array: usize| Walk::new(axes.iter().map(|&axis| (windows.dims[axis], steps[axis][array])));
+        let spacing = index_strides.get(dims.index_vector_axis).copied().unwrap_or(0);
+        let mark = if out_of_bounds == OutOfBounds::Skip { SKIPPED } else { 0 };
+        let entry = |(i, &axis): (usize, &usize)| Entry {
+            offset: i * spacing,
+            last: x.dims[axis] - sizes[axis],
+            stride: strides[axis],
+            mark,
+        };
         Self {
-            order: outside.iter().chain(&dims.window_axes).copied().collect(),
-            indices_order: vectors.into_iter().chain(positions.iter().copied()).collect(),
-            entries: dims.indexed_axes.iter().map(entry).collect(),
-            counts: positions.iter().map(|&axis| indices.dims[axis]).collect(),
-            batch: Strided { offset: 0, strides: positions.iter().map(batch_stride).collect() },
-            run_dims,
-            run_strides: Strided { offset: 0, strides: run_strides },
-            run_len: run_len.unwrap_or(1),
-            out_of_bounds,
+            order: counted.iter().chain(&inside).copied().collect(),
+            entries: dims.indexed_axes.iter().enumerate().map(entry).collect(),
+            vectors: walk(&counted, 1),
+            origins: walk(&counted, 0),
+            inside: walk(&inside, 0),
         }
     }
 
-    pub fn locate(&self, indices: Array, context: Context) -> Result<Places> {
-        let mut starts = offsets(&self.counts, &self.batch)?;
-        let unsigned = indices.element() == ElementType::U64;
-        let indices = transpose(&indices, &self.indices_order, context.threads)?;
-        let indices = if unsigned { indices } else { context.convert(indices, ElementType::S64)? };
-        let columns = indices.as_slice::<i64>().chunks(starts.shape().element_count());
-        for (column, &(last, stride)) in columns.zip(&self.entries) {
-            for (start, &index) in starts.as_mut_slice::<u64>().iter_mut().zip(column) {
-                let inside = if unsigned && index < 0 { last } else { index.clamp(0, last) };
-                let skipped = inside != index && self.out_of_bounds == OutOfBounds::Skip;
-                *start = if skipped { SKIPPED } else { start.saturating_add(inside as u64 * stride) };
+    pub fn with_places<R>(&self, indices: Array, context: Context, task: impl FnOnce(&Places) -> R) -> Result<R> {
+        let indices = if indices.element().bits() < 32 { context.convert(indices, ElementType::S32)? } else { indices };
+        let locate = |windows: Range<usize>, starts: &mut Vec<usize>| {
+            self.origins.offsets(windows.clone(), starts);
+            match indices.element() {
+                ElementType::S32 => self.add_indices(indices.as_slice(), |index: i32| index.into(), windows, starts),
+                ElementType::U32 => self.add_indices(indices.as_slice(), |index: u32| index.into(), windows, starts),
+                ElementType::S64 => self.add_indices(indices.as_slice(), |index: i64| index, windows, starts),
+                _ => self.add_indices(
+                    indices.as_slice(),
+                    |index: u64| index.min(i64::MAX as u64) as i64,
+                    windows,
+                    starts,
+                ),
             }
+        };
+        Ok(task(&Places { count: self.origins.len(), locate: &locate, inside: &self.inside }))
+    }
+
+    fn add_indices<T: Pod>(
+        &self,
+        indices: &[T],
+        widen: impl Fn(T) -> i64,
+        windows: Range<usize>,
+        starts: &mut [usize],
+    ) {
+        let step = self.vectors.step();
+        for entry in &self.entries {
+            let mut done = 0;
+            self.vectors.for_each_stretch(windows.clone(), |first, len| {
+                let (starts, indices) = (&mut starts[done..][..len], &indices[first + entry.offset..]);
+                if step == 1 {
+                    vectorized!(entry.add(starts, indices[..len].iter().map(|&index| widen(index))));
+                } else {
+                    entry.add(starts, (0..len).map(|i| widen(indices[i * step])));
+                }
+                done += len;
+            });
         }
-        Ok(Places { starts, runs: offsets(&self.run_dims, &self.run_strides)?, run_len: self.run_len })
     }
 }
 
-/// The position of each element of a view, as `u64`.
-fn offsets(dims: &[usize], view: &Strided) -> Result<Array> {
-    let mut offsets = Array::for_overwrite(ArrayShape::new(ElementType::U64, dims.iter().copied()))?;
-    let (dims, strides) = merge_axes(dims, &view.strides);
-    let (last, view) = (dims.len() - 1, Strided { offset: view.offset, strides });
-    let mut rows = offsets.as_mut_slice::<u64>().chunks_exact_mut(dims[last]);
-    for_each_index(&dims[..last], |index| {
-        let (start, step) = (view.position(index) as u64, view.strides[last] as u64);
-        rows.next().into_iter().flatten().zip(0..).for_each(|(offset, i)| *offset = start + i * step);
-    });
-    Ok(offsets)
-}
+/// Replaces a list with the starts of some windows.
+pub type Locate<'a> = &'a (dyn Fn(Range<usize>, &mut Vec<usize>) + Sync);
 
 /// Equal windows at known places of an array.
-pub struct Places {
-    /// Where each window starts, or [`SKIPPED`], as `u64`.
-    starts: Array,
-    /// Where each of a window's runs of contiguous elements starts in it, as `u64`.
-    runs: Array,
-    pub run_len: usize,
+pub struct Places<'a> {
+    pub count: usize,
+    pub locate: Locate<'a>,
+    /// The elements of a window.
+    pub inside: &'a Walk,
 }
 
-impl Places {
-    /// Windows of one element.
-    pub fn of_elements(positions: Array) -> Self {
-        Self { starts: positions, runs: Array::from(0u64), run_len: 1 }
-    }
-
-    pub fn all(&self) -> Range<usize> {
-        0..self.starts.shape().element_count()
-    }
-
-    pub fn window_len(&self) -> usize {
-        self.runs.shape().element_count() * self.run_len
-    }
-
-    /// Visits each run of these windows with its place in the array, and its position when they are laid end to end.
-    #[inline]
-    pub fn for_each_run(&self, windows: Range<usize>, mut visit: impl FnMut(usize, usize)) {
-        let (runs, window_len) = (self.runs.as_slice::<u64>(), self.window_len());
-        let starts = self.starts.as_slice::<u64>()[windows].iter().enumerate();
-        for (window, &start) in starts.filter(|&(_, &start)| start != SKIPPED) {
-            for (run, &offset) in runs.iter().enumerate() {
-                visit((start + offset) as usize, window * window_len + run * self.run_len);
+impl Places<'_> {
+    /// Visits the runs of contiguous elements in these windows, some at a time: the number of runs before them in
+    /// `windows`, and their starts.
+    pub fn for_each_block(&self, windows: Range<usize>, visit: &mut dyn FnMut(usize, &[usize])) {
+        let (run_len, mut starts, mut runs) = (self.inside.run_len(), Vec::new(), Vec::new());
+        let (count, mut done) = (self.inside.len() / run_len, 0);
+        let (block, mut offsets) = (BLOCK.div_ceil(count), Dims::new());
+        for first in windows.clone().step_by(block) {
+            (self.locate)(first..windows.end.min(first + block), &mut starts);
+            for first in (0..count).step_by(BLOCK) {
+                if offsets.is_empty() || count > BLOCK {
+                    offsets = (first..count.min(first + BLOCK)).map(|run| self.inside.offset(run * run_len)).collect();
+                }
+                if count > 1 {
+                    runs.clear();
+                    starts.iter().for_each(|start| runs.extend(offsets.iter().map(|offset| start + offset)));
+                }
+                visit(done, if count > 1 { &runs } else { &starts });
+                done += starts.len() * offsets.len();
             }
         }
     }

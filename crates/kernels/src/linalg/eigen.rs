@@ -5,6 +5,7 @@ use simtpu_loops::Threads;
 use super::field::{Field, inner, largest_part};
 use super::householder::{make_reflector, product};
 use crate::matmul::add_scaled;
+use crate::vectorized::vectorized_if_long;
 
 /// QR steps allowed per eigenvalue. Two or three is usual.
 const STEP_LIMIT: usize = 60;
@@ -88,7 +89,9 @@ fn diagonalise<T: Field>(diagonal: &mut [f64], beside: &mut [f64], vectors: &mut
         let shift = diagonal[last] - coupling * coupling / (gap + gap.hypot(coupling).copysign(gap));
         let (mut lead, mut bulge) = (diagonal[first] - shift, beside[first]);
         for i in first..last {
-            let length = lead.hypot(bulge);
+            // The matrix is scaled, so the squares cannot overflow.
+            let length = Some((lead * lead + bulge * bulge).sqrt()).filter(|&length| length > 1e-140);
+            let length = length.unwrap_or_else(|| lead.hypot(bulge));
             let (cos, sin) = if length == 0.0 { (1.0, 0.0) } else { (lead / length, bulge / length) };
             if i > first {
                 beside[i - 1] = length;
@@ -102,9 +105,15 @@ fn diagonalise<T: Field>(diagonal: &mut [f64], beside: &mut [f64], vectors: &mut
                 beside[i + 1] *= cos;
             }
             let (left, right) = vectors[i * n..(i + 2) * n].split_at_mut(n);
-            for (x, y) in left.iter_mut().zip(right) {
-                (*x, *y) = (*x * cos + *y * sin, *y * cos - *x * sin);
-            }
+            vectorized_if_long(
+                n,
+                #[inline(always)]
+                move || {
+                    for (x, y) in left.iter_mut().zip(right) {
+                        (*x, *y) = (*x * cos + *y * sin, *y * cos - *x * sin);
+                    }
+                },
+            );
         }
     }
     false

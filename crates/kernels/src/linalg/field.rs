@@ -5,6 +5,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 use num_complex::Complex64;
 
 use crate::matmul::Number;
+use crate::vectorized::vectorized_if_long;
 
 pub trait Field:
     Number
@@ -74,10 +75,19 @@ impl Field for Complex64 {
 /// The sum of `conj(x) * y`, in several running sums that the processor can keep side by side.
 pub fn inner<T: Field>(x: &[T], y: &[T]) -> T {
     let ((x_blocks, x_rest), (y_blocks, y_rest)) = (x.as_chunks::<8>(), y.as_chunks::<8>());
-    let mut sums = [T::zeroed(); 8];
-    for (x, y) in x_blocks.iter().zip(y_blocks) {
-        sums = std::array::from_fn(|lane| sums[lane] + x[lane].conj() * y[lane]);
-    }
+    let sums = vectorized_if_long(
+        x.len(),
+        #[inline(always)]
+        || {
+            let mut sums = [T::zeroed(); 8];
+            for (x, y) in x_blocks.iter().zip(y_blocks) {
+                for lane in 0..8 {
+                    sums[lane] = sums[lane] + x[lane].conj() * y[lane];
+                }
+            }
+            sums
+        },
+    );
     sums.into_iter().chain(x_rest.iter().zip(y_rest).map(|(x, &y)| x.conj() * y)).fold(T::zeroed(), Add::add)
 }
 

@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use bytemuck::Pod;
+
 /// A matrix in a slice, with any strides.
 #[derive(Clone, Copy)]
 pub struct Matrix<'a, T> {
@@ -100,10 +102,18 @@ impl<'a, T> MatrixMut<'a, T> {
         unsafe { std::slice::from_raw_parts_mut(self.first.add(row * self.row_stride), self.cols) }
     }
 
-    pub fn columns(&mut self, cols: Range<usize>) -> MatrixMut<'_, T> {
-        assert!(cols.end <= self.cols);
-        let rows = if cols.is_empty() { 0 } else { self.rows };
-        MatrixMut { first: self.first.wrapping_add(cols.start), rows, cols: cols.len(), ..*self }
+    pub fn reborrow(&mut self) -> MatrixMut<'_, T> {
+        MatrixMut { ..*self }
+    }
+
+    /// The same bits as another type.
+    pub fn cast<U: Pod>(&mut self) -> MatrixMut<'_, U>
+    where
+        T: Pod,
+    {
+        const { assert!(size_of::<T>() == size_of::<U>() && align_of::<T>() == align_of::<U>()) };
+        let Self { rows, cols, row_stride, .. } = *self;
+        MatrixMut { first: self.first.cast(), rows, cols, row_stride, borrow: PhantomData }
     }
 
     /// Disjoint tiles of at most this size, each with the row and column of its corner.

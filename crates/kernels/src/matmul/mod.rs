@@ -1,7 +1,6 @@
-//! Matrix products, which dots, convolutions and factorisations all stand on.
+//! Products of strided matrices in any type, for factorisations and for the dots that are not in `f32`.
 
 mod matrix;
-mod unpacked;
 
 use std::ops::{Add, Mul, Sub};
 
@@ -10,7 +9,7 @@ use num_complex::{Complex32, Complex64};
 use simtpu_loops::Threads;
 
 pub use self::matrix::{Matrix, MatrixMut};
-use crate::vectorized::vectorized;
+use crate::vectorized::{vectorized, vectorized_if_long};
 
 /// Up to this many multiplications, choosing a kernel costs more than it saves.
 const TINY_PRODUCT: usize = 128;
@@ -59,12 +58,12 @@ macro_rules! numbers {
 }
 
 numbers! {
-    f32: 1.0, Add::add, Sub::sub, Mul::mul, multiply_f32;
+    f32: 1.0, Add::add, Sub::sub, Mul::mul, multiply_packed;
     f64: 1.0, Add::add, Sub::sub, Mul::mul, multiply_packed;
     Complex32: Complex32::ONE, Add::add, Sub::sub, Mul::mul, multiply_packed;
     Complex64: Complex64::ONE, Add::add, Sub::sub, Mul::mul, multiply_packed;
-    i32: 1, i32::wrapping_add, i32::wrapping_sub, i32::wrapping_mul, multiply_by_rows;
-    i64: 1, i64::wrapping_add, i64::wrapping_sub, i64::wrapping_mul, multiply_by_rows;
+    i32: 1, i32::wrapping_add, i32::wrapping_sub, i32::wrapping_mul, multiply_integers;
+    i64: 1, i64::wrapping_add, i64::wrapping_sub, i64::wrapping_mul, multiply_integers;
 }
 
 /// Updates `out` with the product of `lhs` and `rhs`, on this thread.
@@ -127,7 +126,7 @@ pub fn multiply_on<T: Number>(
 }
 
 /// Whether [`multiply_on`] would leave a product of these sizes to one thread.
-pub fn is_one_task([rows, cols]: [usize; 2], depth: usize) -> bool {
+fn is_one_task([rows, cols]: [usize; 2], depth: usize) -> bool {
     // With few rows or columns the time goes to reading the other operand.
     rows.max(8).saturating_mul(cols.max(8)).saturating_mul(depth) < 2 * TASK_PRODUCT
 }
@@ -151,18 +150,6 @@ fn clear_if_set<T: Number>(out: &mut MatrixMut<T>, update: Update) {
     }
 }
 
-fn multiply_f32(mut out: MatrixMut<f32>, update: Update, lhs: Matrix<f32>, rhs: Matrix<f32>) {
-    let [depth, cols] = rhs.dims();
-    if update == Update::Subtract || !unpacked::suits(lhs, rhs) {
-        return multiply_packed(out, update, lhs, rhs);
-    }
-    let whole = cols - cols % unpacked::LANES;
-    unpacked::multiply(out.columns(0..whole), update == Update::Add, lhs, rhs.block(0..depth, 0..whole));
-    if whole < cols {
-        multiply_packed(out.columns(whole..cols), update, lhs, rhs.block(0..depth, whole..cols));
-    }
-}
-
 fn multiply_packed<T: Number>(mut out: MatrixMut<T>, update: Update, lhs: Matrix<T>, rhs: Matrix<T>) {
     let ([rows, cols], depth) = (out.dims(), lhs.dims()[1]);
     assert!(lhs.dims() == [rows, depth] && rhs.dims() == [depth, cols]);
@@ -182,34 +169,50 @@ fn multiply_packed<T: Number>(mut out: MatrixMut<T>, update: Update, lhs: Matrix
     };
 }
 
-/// The integer product: adds multiples of the rows of `rhs`, taken a cache-sized panel at a time.
-fn multiply_by_rows<T: Number>(mut out: MatrixMut<T>, update: Update, lhs: Matrix<T>, rhs: Matrix<T>) {
-    const PANEL: [usize; 2] = [64, 256];
+/// The integer product: a few rows at a time pass over a panel of `rhs`, with their sums in registers.
+fn multiply_integers<T: Number>(mut out: MatrixMut<T>, update: Update, lhs: Matrix<T>, rhs: Matrix<T>) {
+    const ROWS: usize = 4;
+    const WIDTH: usize = 16;
     let ([rows, cols], depth) = (out.dims(), lhs.dims()[1]);
-    let sign = if update == Update::Subtract { T::zeroed().minus(T::ONE) } else { T::ONE };
+    let sign = if update == Update::Subtract { T::minus } else { T::plus };
     clear_if_set(&mut out, update);
-    let mut panel = Vec::new();
-    for left in (0..cols).step_by(PANEL[1]) {
-        let span = left..cols.min(left + PANEL[1]);
-        for top in (0..depth).step_by(PANEL[0]) {
-            panel.clear();
-            for k in top..depth.min(top + PANEL[0]) {
-                panel.extend(span.clone().map(|col| rhs.at(k, col).times(sign)));
-            }
-            vectorized!(for row in 0..rows {
-                let sums = &mut out.row(row)[span.clone()];
-                for (k, terms) in panel.chunks_exact(span.len()).enumerate() {
-                    add_scaled(sums, lhs.at(row, top + k), terms);
+    // Tiles that hang over an edge repeat the last row or column, and drop those sums.
+    let strip = |top: usize| (0..depth).map(move |k| std::array::from_fn(|i| lhs.at((top + i).min(rows - 1), k)));
+    let strips: Vec<[T; ROWS]> = (0..rows).step_by(ROWS).flat_map(strip).collect();
+    let mut panel: Vec<[T; WIDTH]> = Vec::new();
+    for left in (0..cols).step_by(WIDTH) {
+        panel.clear();
+        panel.extend((0..depth).map(|k| std::array::from_fn(|j| rhs.at(k, (left + j).min(cols - 1)))));
+        for (strip, top) in strips.chunks_exact(depth).zip((0..).step_by(ROWS)) {
+            let mut tile = [[T::zeroed(); WIDTH]; ROWS];
+            vectorized!({
+                let mut sums = tile;
+                for (factors, terms) in strip.iter().zip(&panel) {
+                    for i in 0..ROWS {
+                        for j in 0..WIDTH {
+                            sums[i][j] = sums[i][j].plus(factors[i].times(terms[j]));
+                        }
+                    }
                 }
+                tile = sums;
             });
+            for (row, sums) in (top..rows).zip(tile) {
+                out.row(row)[left..].iter_mut().zip(sums).for_each(|(element, sum)| *element = sign(*element, sum));
+            }
         }
     }
 }
 
 /// Adds `factor` times each term to its sum.
-#[inline(always)]
+#[inline]
 pub fn add_scaled<T: Number>(sums: &mut [T], factor: T, terms: &[T]) {
-    for (sum, &term) in sums.iter_mut().zip(terms) {
-        *sum = sum.plus(factor.times(term));
-    }
+    vectorized_if_long(
+        sums.len(),
+        #[inline(always)]
+        move || {
+            for (sum, &term) in sums.iter_mut().zip(terms) {
+                *sum = sum.plus(factor.times(term));
+            }
+        },
+    );
 }

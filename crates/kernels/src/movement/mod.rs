@@ -1,6 +1,8 @@
 //! Ops that move elements to places known at compile time.
 
 mod pad;
+mod squares;
+mod transfer;
 mod view;
 
 use simtpu_array::{Array, ArrayShape, Strided, Strides};
@@ -9,7 +11,9 @@ use simtpu_loops::Threads;
 use simtpu_status::Result;
 
 pub use self::pad::Padding;
-pub use self::view::{copy_view, filled, merge_axes, transpose, transpose_back};
+pub use self::squares::transpose_words;
+pub use self::transfer::Transfer;
+pub use self::view::{Window, copy_view, filled, merge_axes, reversed, transpose, transpose_back};
 use crate::kernel::{Run, fixed, variadic};
 
 /// Calls a function that is generic over the size of an element in bytes.
@@ -44,12 +48,7 @@ pub fn permute(op: &Transpose, x: &ArrayShape, result: &ArrayShape) -> Run {
 }
 
 pub fn reverse(op: &Reverse, x: &ArrayShape) -> Run {
-    let mut view = Strided::dense(x);
-    for &axis in &op.axes {
-        view.offset += (x.dims[axis] - 1) * view.strides[axis] as usize;
-        view.strides[axis] *= -1;
-    }
-    viewing(view, x)
+    viewing(reversed(x, &op.axes), x)
 }
 
 pub fn slice(op: &Slice, x: &ArrayShape, result: &ArrayShape) -> Run {
@@ -62,8 +61,8 @@ pub fn slice(op: &Slice, x: &ArrayShape, result: &ArrayShape) -> Run {
 }
 
 fn viewing(view: Strided, result: &ArrayShape) -> Run {
-    let result = result.clone();
-    fixed(move |[x], context| Ok([copy_view(&x, &result, &view, context.threads)?]))
+    let window = Window::new(result, &view.strides);
+    fixed(move |[x], context| Ok([window.copy(&x, view.offset, context.threads)?]))
 }
 
 pub fn pad(op: &Pad, x: &ArrayShape, result: &ArrayShape) -> Run {
@@ -71,35 +70,25 @@ pub fn pad(op: &Pad, x: &ArrayShape, result: &ArrayShape) -> Run {
     fixed(move |[x, value], context| Ok([padding.apply(x, &value, context.threads)?]))
 }
 
-pub fn concatenate(op: &Concatenate, result: &ArrayShape) -> Run {
+pub fn concatenate(op: &Concatenate, parts: &[&ArrayShape], result: &ArrayShape) -> Run {
     let (rows, shape) = (result.dims[..op.axis].iter().product::<usize>(), result.clone());
+    let (row_len, size) = (shape.element_count() / rows, shape.element.size());
+    let widths: Vec<usize> = parts.iter().map(|part| part.element_count() / rows).collect();
+    // A task takes rows of all the parts, so that each cache line is written by one.
+    let task_rows = Threads::chunk_len(row_len);
     variadic(move |parts, context| {
-        let (mut result, size) = (Array::for_overwrite(shape.clone())?, shape.element.size());
-        let row_len = shape.element_count() / rows;
-        context.threads.for_each_chunk(
-            result.bytes_mut(),
-            Threads::chunk_len(row_len) * row_len * size,
-            |start, chunk| {
-                let (first_row, mut column) = (start / (row_len * size), 0);
-                for part in parts.iter().filter(|part| !part.bytes().is_empty()) {
-                    let width = part.shape().element_count() / rows;
-                    let source = &part.bytes()[first_row * width * size..];
-                    by_size!(size, copy_columns(&mut chunk[column * size..], row_len, source, width));
-                    column += width;
-                }
-            },
-        );
+        let mut result = Array::for_overwrite(shape.clone())?;
+        context.threads.for_each_chunk(result.bytes_mut(), task_rows * row_len * size, |start, chunk| {
+            let (top, height, mut column) = (start / (row_len * size), chunk.len() / (row_len * size), 0);
+            for (part, &width) in parts.iter().zip(&widths) {
+                let transfer =
+                    Transfer::new(&shape.with_dims([height, width]), &[row_len as isize, 1], &[width as isize, 1]);
+                transfer.run(chunk, column, part.bytes(), top * width, context.threads);
+                column += width;
+            }
+        });
         Ok(vec![result])
     })
-}
-
-fn copy_columns<const SIZE: usize>(target: &mut [u8], row_len: usize, source: &[u8], width: usize) {
-    let (target, source) = (target.as_chunks_mut::<SIZE>().0, source.as_chunks::<SIZE>().0);
-    if width == 1 {
-        target.iter_mut().step_by(row_len).zip(source).for_each(|(to, from)| *to = *from);
-    } else {
-        target.chunks_mut(row_len).zip(source.chunks(width)).for_each(|(to, from)| to[..width].copy_from_slice(from));
-    }
 }
 
 /// Free, unless a type is narrower than the byte that it takes in memory.

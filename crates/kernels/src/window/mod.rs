@@ -5,7 +5,7 @@ mod reduce;
 mod scan;
 mod select;
 mod slide;
+mod vectors;
 
 pub use reduce::reduce;
 pub use select::select_and_scatter;
-pub use slide::Slide;

@@ -2,51 +2,57 @@
 
 use simtpu_array::{Array, ArrayShape, Dims, Numerics, Strided, for_each_index};
 use simtpu_ir::{Op, Reduce, ReduceWindow};
-use simtpu_loops::{Loop, Region};
+use simtpu_loops::{Loop, Region, Threads};
 use simtpu_status::Result;
 
 use super::pool::Pool;
 use super::scan::Scan;
-use crate::kernel::{Context, Run, variadic};
+use crate::kernel::{Run, variadic};
 use crate::movement::{Padding, copy_view, filled};
 
 pub fn reduce(op: &ReduceWindow, operands: &[&ArrayShape], result: &ArrayShape, numerics: Numerics) -> Result<Run> {
     let inputs = &operands[..operands.len() / 2];
-    let (scan, pool) = (Scan::recognise(op, inputs[0]), Pool::recognise(op, inputs[0], result));
-    let (combine, general) = (Region::prepare(&op.combine, numerics)?, General::new(op, operands, result, numerics)?);
+    let (scan, combine) = (Scan::recognise(op, inputs[0]), Region::prepare(&op.combine, numerics)?);
+    let padded = Padded::new(op, operands, result, numerics)?;
+    let pool = Pool::recognise(op, &padded, result).filter(|_| padded.reduction.is_none());
     Ok(variadic(move |mut inputs, context| {
-        let initials = inputs.split_off(inputs.len() / 2);
+        let (initials, threads) = (inputs.split_off(inputs.len() / 2), context.threads);
         // The initial values fill the padding. If they combine to themselves, it does not matter how much there is.
-        let padding_is_idle = || Ok(combine.map([&initials[..], &initials].concat(), context.threads)? == initials);
-        match (&scan, &pool) {
-            (Some(scan), _) if padding_is_idle()? => scan.run(&combine, inputs, &initials, context),
-            (_, Some(pool)) if padding_is_idle()? => {
-                Ok(vec![pool.run(inputs.swap_remove(0), &initials[0], context)?])
-            }
-            _ => general.run(&combine, inputs, initials, context),
+        if let Some(scan) = &scan
+            && combine.map([&initials[..], &initials].concat(), threads)? == initials
+        {
+            return scan.run(&combine, inputs, &initials, context);
+        }
+        let inputs = inputs.into_iter().zip(&initials).map(|(x, initial)| padded.padding.apply(x, initial, threads));
+        let mut inputs: Vec<Array> = inputs.collect::<Result<_>>()?;
+        match &pool {
+            Some(pool) => Ok(vec![pool.run(inputs.swap_remove(0), &initials[0], context)?]),
+            None => padded.reduce(&combine, &inputs, initials, threads),
         }
     }))
 }
 
 /// Pads the inputs, so that what one tap sees from all positions is a strided view.
-struct General {
+pub struct Padded {
     padding: Padding,
     dims: Dims,
-    positions: Strided,
-    taps: Dims,
-    tap_strides: Strided,
+    pub positions: Strided,
+    pub taps: Dims,
+    pub tap_strides: Strided,
     /// For a few large windows, a plain reduction over a copy of them all.
     reduction: Option<Loop>,
 }
 
-impl General {
+impl Padded {
     fn new(op: &ReduceWindow, operands: &[&ArrayShape], result: &ArrayShape, numerics: Numerics) -> Result<Self> {
         let (x, window) = (operands[0], &op.window);
         let taps: Dims = window.iter().map(|dim| dim.size).collect();
         let reach = |(dim, &outputs): (&simtpu_ir::WindowDim, &usize)| {
             (outputs - 1) * dim.stride + dim.size.saturating_sub(1) * dim.window_dilation + 1
         };
-        let padded = x.with_dims(window.iter().zip(&result.dims).map(reach));
+        // Elements that no window reaches are not worth a copy to remove.
+        let padded =
+            x.with_dims(window.iter().zip(&result.dims).map(reach).zip(&x.dims).map(|(reach, &size)| reach.max(size)));
         padded.check_limits()?;
         let steps = |step: fn(&simtpu_ir::WindowDim) -> usize| {
             let mut view = Strided::dense(&padded);
@@ -74,10 +80,13 @@ impl General {
         })
     }
 
-    fn run(&self, combine: &Region, inputs: Vec<Array>, initials: Vec<Array>, context: Context) -> Result<Vec<Array>> {
-        let threads = context.threads;
-        let padded = inputs.into_iter().zip(&initials).map(|(x, initial)| self.padding.apply(x, initial, threads));
-        let padded: Vec<Array> = padded.collect::<Result<_>>()?;
+    fn reduce(
+        &self,
+        combine: &Region,
+        padded: &[Array],
+        initials: Vec<Array>,
+        threads: &Threads,
+    ) -> Result<Vec<Array>> {
         let result_like = |x: &Array| x.shape().with_dims(self.dims.clone());
 
         if let Some(reduction) = &self.reduction {
@@ -92,14 +101,14 @@ impl General {
             };
             let operands = padded.iter().map(rows).chain(initials.into_iter().map(Ok)).collect::<Result<_>>()?;
             let results = reduction.run(operands, threads)?;
-            return results.into_iter().zip(&padded).map(|(result, x)| result.reinterpret(result_like(x))).collect();
+            return results.into_iter().zip(padded).map(|(result, x)| result.reinterpret(result_like(x))).collect();
         }
 
         let mut results = initials.iter().map(|initial| filled(&result_like(initial), initial, threads)).collect();
         for_each_index(&self.taps, |tap| {
             let view = Strided { offset: self.tap_strides.position(tap), ..self.positions.clone() };
             let step = |mut operands: Vec<Array>| {
-                for x in &padded {
+                for x in padded {
                     operands.push(copy_view(x, &result_like(x), &view, threads)?);
                 }
                 combine.map(operands, threads)

@@ -1,14 +1,20 @@
 //! Cumulative reductions, which arrive as a window as long as its axis and would take quadratic time as that.
 
+use std::ops::{Add, Mul};
+
 use bytemuck::Pod;
 use simtpu_array::{Array, ArrayShape, ElementType, Kind};
 use simtpu_ir::{BinaryOp, ReduceWindow, WindowDim};
 use simtpu_loops::{Region, Threads};
 use simtpu_status::Result;
 
-use super::pool::{greater, lesser};
 use crate::kernel::Context;
 use crate::movement::Padding;
+use crate::scalar::{greater, lesser};
+use crate::vectorized::vectorized;
+
+/// The running values that are kept at once.
+const COLUMNS: usize = 2048;
 
 pub struct Scan {
     shape: ArrayShape,
@@ -42,33 +48,40 @@ impl Scan {
         };
         let mut x = context.convert(inputs.swap_remove(0), wide)?.into_unique()?;
         let (initial, threads) = (initials[0].get(0), context.threads);
-        // Floats run in `f64`, since the error of a running sum grows with its length.
-        let float: fn(f64, f64) -> f64 = match op {
-            BinaryOp::Add => |x, y| x + y,
-            BinaryOp::Multiply => |x, y| x * y,
-            BinaryOp::Max => greater,
-            _ => lesser,
-        };
-        let integer: fn(i64, i64) -> i64 = match op {
-            BinaryOp::Add => i64::wrapping_add,
-            BinaryOp::Multiply => i64::wrapping_mul,
-            BinaryOp::Max => i64::max,
-            _ => i64::min,
-        };
         let (start, whole_start) = (initial.to_f64(), initial.to_i128() as i64);
+        macro_rules! sweep {
+            ($stored:ty, $running:ty, $start:expr, $combine:expr) => {
+                self.sweep(&mut x, $start as $running, threads, |all: &mut $running, x: &mut $stored| {
+                    *all = $combine(*all, <$running>::from(*x));
+                    *x = *all as $stored;
+                })
+            };
+        }
         match (wide, op) {
-            (ElementType::F32, BinaryOp::Add) => self.sweep(&mut x, start, threads, |sum, x: &mut f32| {
-                *sum += f64::from(*x);
-                *x = *sum as f32;
-            }),
-            (ElementType::S32, BinaryOp::Add) => self.sweep(&mut x, whole_start as i32, threads, |sum, x: &mut i32| {
-                *sum = sum.wrapping_add(*x);
-                *x = *sum;
-            }),
+            // These run in `f64`, since their error grows with their length.
+            (ElementType::F32, BinaryOp::Add) => sweep!(f32, f64, start, f64::add),
+            (ElementType::F32, BinaryOp::Multiply) => sweep!(f32, f64, start, f64::mul),
+            (ElementType::F32, BinaryOp::Max) => sweep!(f32, f32, start, greater),
+            (ElementType::F32, _) => sweep!(f32, f32, start, lesser),
+            (ElementType::S32, _) => sweep!(i32, i32, whole_start, i32::wrapping_add),
             (ElementType::F64, _) => {
-                self.sweep(&mut x, start, threads, |all, x| (*all, *x) = [float(*all, *x); 2].into())
+                let combine: fn(f64, f64) -> f64 = match op {
+                    BinaryOp::Add => f64::add,
+                    BinaryOp::Multiply => f64::mul,
+                    BinaryOp::Max => greater,
+                    _ => lesser,
+                };
+                sweep!(f64, f64, start, combine);
             }
-            _ => self.sweep(&mut x, whole_start, threads, |all, x| (*all, *x) = [integer(*all, *x); 2].into()),
+            _ => {
+                let combine: fn(i64, i64) -> i64 = match op {
+                    BinaryOp::Add => i64::wrapping_add,
+                    BinaryOp::Multiply => i64::wrapping_mul,
+                    BinaryOp::Max => i64::max,
+                    _ => i64::min,
+                };
+                sweep!(i64, i64, whole_start, combine);
+            }
         }
         Ok(vec![context.convert(x, self.shape.element)?])
     }
@@ -77,7 +90,7 @@ impl Scan {
     fn wide_type(&self) -> Option<ElementType> {
         let (element, adds) = (self.shape.element, self.op == Some(BinaryOp::Add));
         match (element.kind(), element.bits()) {
-            (Kind::Float, ..=32) if adds => Some(ElementType::F32),
+            (Kind::Float, ..=32) => Some(ElementType::F32),
             (Kind::Float, _) => Some(ElementType::F64),
             (Kind::Signed | Kind::Unsigned, ..=32) if adds => Some(ElementType::S32),
             (Kind::Unsigned, 64) if !adds => None,
@@ -95,20 +108,26 @@ impl Scan {
         step: impl Fn(&mut A, &mut T) + Sync,
     ) {
         let (len, inner) = (self.shape.dims[self.axis], self.shape.strides()[self.axis]);
-        let at = |i: usize| if self.backwards { len - 1 - i } else { i };
         threads.for_each_chunk(x.as_mut_slice(), Threads::chunk_len(4 * len * inner) * len * inner, |_, chunk| {
-            let mut running = vec![start; inner];
-            for block in chunk.chunks_exact_mut(len * inner) {
-                if inner == 1 {
-                    let mut running = start;
-                    (0..len).for_each(|i| step(&mut running, &mut block[at(i)]));
-                    continue;
+            let mut running = vec![start; inner.min(COLUMNS)];
+            vectorized!(for block in chunk.chunks_exact_mut(len * inner) {
+                let mut one = start;
+                match (inner, self.backwards) {
+                    (1, false) => block.iter_mut().for_each(|x| step(&mut one, x)),
+                    (1, true) => block.iter_mut().rev().for_each(|x| step(&mut one, x)),
+                    _ => {
+                        for left in (0..inner).step_by(COLUMNS) {
+                            running.fill(start);
+                            for i in 0..len {
+                                let row = if self.backwards { len - 1 - i } else { i };
+                                for (running, x) in running.iter_mut().zip(&mut block[row * inner..][left..inner]) {
+                                    step(running, x);
+                                }
+                            }
+                        }
+                    }
                 }
-                running.fill(start);
-                for i in 0..len {
-                    running.iter_mut().zip(&mut block[at(i) * inner..]).for_each(|(running, x)| step(running, x));
-                }
-            }
+            });
         });
     }
 

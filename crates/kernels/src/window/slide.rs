@@ -8,34 +8,28 @@ use simtpu_loops::Threads;
 
 /// Tap `t` of output `o` lies over input `first + o * stride + t * dilation`, which may be padding.
 #[derive(Clone, Copy, Debug)]
-pub struct Slide {
-    pub inputs: usize,
-    pub outputs: usize,
-    pub taps: usize,
-    pub first: isize,
-    pub stride: usize,
-    pub dilation: usize,
+struct Slide {
+    inputs: usize,
+    outputs: usize,
+    taps: usize,
+    first: isize,
+    stride: usize,
+    dilation: usize,
 }
 
 impl Slide {
     /// An axis of one element.
-    pub const POINT: Self = Self { inputs: 1, outputs: 1, taps: 1, first: 0, stride: 1, dilation: 1 };
+    const POINT: Self = Self { inputs: 1, outputs: 1, taps: 1, first: 0, stride: 1, dilation: 1 };
 
     /// Whether each output sees its own input alone.
-    pub fn is_identity(&self) -> bool {
+    fn is_identity(&self) -> bool {
         (self.taps, self.first, self.stride, self.outputs) == (1, 0, 1, self.inputs)
     }
 
     /// The input under a tap that is not over padding.
     #[inline]
-    pub fn position(&self, output: usize, tap: usize) -> usize {
+    fn position(&self, output: usize, tap: usize) -> usize {
         (output * self.stride + tap * self.dilation).wrapping_add_signed(self.first)
-    }
-
-    /// The taps that are not over padding.
-    #[inline]
-    pub fn taps_inside(&self, output: usize) -> Range<usize> {
-        self.steps_inside(self.first + (output * self.stride) as isize, self.dilation, self.taps)
     }
 
     /// The outputs at which this tap is not over padding.
@@ -53,11 +47,27 @@ impl Slide {
     }
 }
 
-/// Neighbouring outputs, and the inputs that one tap of each lies over.
+/// Lines of neighbouring outputs, and the inputs that one tap of each lies over.
+#[derive(Clone, Copy)]
 pub struct Run {
-    pub outputs: Range<usize>,
-    pub input: usize,
+    /// The first output and input, and the distances from line to line.
+    first: [usize; 2],
+    spacing: [usize; 2],
+    lines: usize,
+    len: usize,
+    /// From one input to the next within a line.
     pub step: usize,
+}
+
+impl Run {
+    /// The outputs and the first input of each line.
+    #[inline(always)]
+    pub fn lines(self) -> impl Iterator<Item = (Range<usize>, usize)> {
+        (0..self.lines).map(move |line| {
+            let output = self.first[0] + line * self.spacing[0];
+            (output..output + self.len, self.first[1] + line * self.spacing[1])
+        })
+    }
 }
 
 /// A window on every axis of an array.
@@ -74,10 +84,11 @@ impl Slides {
         let mut axes: Vec<Slide> = window.iter().enumerate().map(slide).collect::<Option<_>>()?;
         // Runs follow the last axis and tasks the first, so axes of one element are of no use.
         axes.retain(|axis| !axis.is_identity() || axis.inputs != 1);
-        Some(Self(if axes.is_empty() { vec![Slide::POINT] } else { axes }))
+        axes.resize(axes.len().max(1), Slide::POINT);
+        Some(Self(axes))
     }
 
-    pub fn taps(&self) -> usize {
+    fn taps(&self) -> usize {
         self.0.iter().fold(1, |taps, axis| taps.saturating_mul(axis.taps))
     }
 
@@ -110,9 +121,12 @@ impl Slides {
             let (corner, counts): (Dims, Dims) = spans.iter().map(|span| (span.start, span.len())).collect();
             from.offset = inputs.position(&(0..=last).map(|i| axes[i].position(corner[i], taps[i])).collect::<Dims>());
             let first = to.position(&corner) - chunk.start;
-            for_each_index(&counts[..last], |index| {
-                let (output, input) = (first + to.position(index), from.position(index));
-                visit(Run { outputs: output..output + counts[last], input, step: axes[last].stride });
+            let outer = last.saturating_sub(1);
+            let (lines, spacing) =
+                (if last > 0 { counts[outer] } else { 1 }, [&to, &from].map(|view| view.strides[outer] as usize));
+            for_each_index(&counts[..outer], |index| {
+                let first = [first + to.position(index), from.position(index)];
+                visit(Run { first, spacing, lines, len: counts[last], step: axes[last].stride });
             });
         });
     }

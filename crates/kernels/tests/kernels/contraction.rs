@@ -1,5 +1,6 @@
 use ElementType::*;
-use simtpu_ir::{ConvAxes, Convolution, Dot, Precision};
+use simtpu_array::Scalar;
+use simtpu_ir::{ConvAxes, Convolution, Dot, DotAlgorithm, Precision};
 use simtpu_reference::random_array;
 
 use super::*;
@@ -20,21 +21,123 @@ pub fn matmul(element: ElementType, precision: Precision) -> Dot {
     Dot { batch_axes: Default::default(), contracting_axes, precision, algorithm: None, element }
 }
 
+/// A dot of operands whose axes come in any order: `make` is given the side and the dimensions of each.
+fn random_dot(
+    element: ElementType,
+    [batch, terms]: [&[usize]; 2],
+    free: [&[usize]; 2],
+    make: impl Fn(usize, &[usize], &mut Rng) -> Array,
+    rng: &mut Rng,
+) -> (Dot, [Array; 2]) {
+    let mut dot = matmul(element, Precision::Default);
+    let operands = [0, 1].map(|side| {
+        let sizes = [batch, terms, free[side]].concat();
+        let (axes, mut dims) = (shuffled(sizes.len(), rng), sizes.clone());
+        axes.iter().zip(sizes).for_each(|(&axis, size)| dims[axis] = size);
+        dot.batch_axes[side] = axes[..batch.len()].into();
+        dot.contracting_axes[side] = axes[batch.len()..][..terms.len()].into();
+        make(side, &dims, rng)
+    });
+    (dot, operands)
+}
+
 #[test]
 fn dots_with_axes_in_any_order() {
     for_seeds(400, |rng| {
         let types = random_types(rng);
-        let [batch, terms] = [(); 2].map(|()| random_dims(rng.usize(..3), rng));
-        let mut dot = matmul(types[2], Precision::Default);
-        let operands = [0, 1].map(|side| {
-            let sizes = [&batch[..], &terms, &random_dims(rng.usize(..3), rng)].concat();
-            let (axes, mut dims) = (shuffled(sizes.len(), rng), sizes.clone());
-            axes.iter().zip(sizes).for_each(|(&axis, size)| dims[axis] = size);
-            dot.batch_axes[side] = axes[..batch.len()].into();
-            dot.contracting_axes[side] = axes[batch.len()..][..terms.len()].into();
-            whole(types[side], &dims, rng)
-        });
+        let [batch, terms, rows, cols] = [(); 4].map(|()| random_dims(rng.usize(..3), rng));
+        let make = |side: usize, dims: &[usize], rng: &mut Rng| whole(types[side], dims, rng);
+        let (dot, operands) = random_dot(types[2], [&batch, &terms], [&rows, &cols], make, rng);
         check(dot, &operands, Tolerance::Exact);
+    });
+}
+
+/// The axes of a batch, a depth, rows and columns, on both sides of each kernel's vectors, tiles and blocks.
+fn awkward_sizes(most_work: usize, rng: &mut Rng) -> [Vec<usize>; 4] {
+    const SIZES: [usize; 16] = [1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 19, 33, 70, 101, 330, 1100];
+    loop {
+        let mut sizes = [(); 4].map(|()| Vec::from_iter((0..pick(&[1, 1, 2], rng)).map(|_| pick(&SIZES, rng))));
+        sizes[0].truncate(rng.usize(..2));
+        if (most_work / 20..most_work).contains(&sizes.iter().flatten().product()) {
+            return sizes;
+        }
+    }
+}
+
+#[test]
+fn dots_of_awkward_sizes() {
+    for_seeds(100, |rng| {
+        let types = pick(&[[F32; 3], [F32; 3], [BF16, F32, F32], [S8, U8, S32], [F32, S8, F32], [S32; 3]], rng);
+        let [batch, terms, rows, cols] = awkward_sizes(12_000, rng);
+        let make = |side: usize, dims: &[usize], rng: &mut Rng| whole(types[side], dims, rng);
+        let (dot, operands) = random_dot(types[2], [&batch, &terms], [&rows, &cols], make, rng);
+        check(dot, &operands, Tolerance::Exact);
+    });
+}
+
+fn converted(x: &Array, element: ElementType) -> Array {
+    run(simtpu_ir::Convert(element), std::slice::from_ref(x), Numerics::Ieee).remove(0)
+}
+
+/// These are too large for the interpreter. Sums in `f64` share no kernel with those in `f32`.
+#[test]
+fn large_dots_agree_with_those_in_f64() {
+    for_seeds(60, |rng| {
+        let types = pick(&[[F32; 3], [F32; 3], [BF16, BF16, F32], [S8, S8, S32]], rng);
+        let [batch, terms, rows, cols] = awkward_sizes(3_000_000, rng);
+        let make = |side: usize, dims: &[usize], rng: &mut Rng| {
+            let bytes = Vec::from_iter((0..dims.iter().product()).map(|_: usize| rng.i8(-3..=3)));
+            converted(&Array::from_slice(dims, &bytes).unwrap(), types[side])
+        };
+        let (dot, operands) = random_dot(types[2], [&batch, &terms], [&rows, &cols], make, rng);
+        let wide = run(Dot { element: F64, ..dot.clone() }, &operands, Numerics::Ieee).remove(0);
+        let sums = converted(&run(dot.clone(), &operands, Numerics::Tpu)[0], F64);
+        assert!(sums.as_slice::<f64>() == wide.as_slice::<f64>(), "{dot:?} of {operands:?}");
+    });
+}
+
+/// Inexact sums also show whether their order depends on the threads.
+#[test]
+fn every_kernel_rounds_its_operands() {
+    for_seeds(80, |rng| {
+        let [batch, terms, rows, cols] = awkward_sizes(pick(&[5_000, 3_000_000], rng), rng);
+        let make = |_, dims: &[usize], rng: &mut Rng| {
+            Array::from_slice(dims, &Vec::from_iter((0..dims.iter().product()).map(|_: usize| rng.f32() - 0.5)))
+                .unwrap()
+        };
+        let (dot, operands) = random_dot(F32, [&batch, &terms], [&rows, &cols], make, rng);
+        let rounded = operands.each_ref().map(|x| converted(x, BF16));
+        let rounding = Dot { algorithm: Some(DotAlgorithm::Bf16Bf16F32), ..dot.clone() };
+        assert!(run(rounding, &operands, Numerics::Tpu) == run(dot.clone(), &rounded, Numerics::Tpu), "{dot:?}");
+    });
+}
+
+#[test]
+fn long_sums_of_the_largest_bytes_are_exact() {
+    for (element, value) in [(U8, 255), (S8, -127)] {
+        let full = |dims: [usize; 2]| Array::from_fn(ArrayShape::new(element, dims), |_| Scalar::Int(value)).unwrap();
+        let sums = run(matmul(S32, Precision::Default), &[full([7, 9001]), full([9001, 19])], Numerics::Tpu);
+        assert_eq!(sums[0].as_slice::<i32>(), [(value * value * 9001) as i32; 7 * 19]);
+    }
+}
+
+/// Kernels read past the ends of rows, and keep their buffers. None of that may reach a result.
+#[test]
+fn a_nan_spoils_only_its_own_row_and_column() {
+    for_seeds(60, |rng| {
+        let [_, depth, rows, cols] = awkward_sizes(20_000, rng).map(|sizes| sizes.iter().product::<usize>());
+        let spoilt = [rng.usize(..rows), rng.usize(..cols)];
+        let make = |side: usize, dims: &[usize], _: &mut Rng| {
+            let shape = ArrayShape::new(F32, dims.iter().copied());
+            let is_spoilt = |at: usize| if side == 0 { at / depth == spoilt[0] } else { at % cols == spoilt[1] };
+            Array::from_fn(shape, |at| Scalar::Float(if is_spoilt(at) { f64::NAN } else { 1.0 })).unwrap()
+        };
+        let operands = [make(0, &[rows, depth], rng), make(1, &[depth, cols], rng)];
+        for (at, sum) in
+            run(matmul(F32, Precision::Default), &operands, Numerics::Tpu)[0].as_slice::<f32>().iter().enumerate()
+        {
+            assert_eq!(sum.is_nan(), at / cols == spoilt[0] || at % cols == spoilt[1]);
+        }
     });
 }
 
@@ -86,7 +189,7 @@ fn check_convolution(
 #[test]
 fn convolutions_with_every_attribute() {
     for_seeds(400, |rng| {
-        let (space, groups) = (random_dims(pick(&[0, 1, 1, 2, 2, 3], rng), rng), pick(&[1, 1, 2, 4], rng));
+        let (space, groups) = (random_dims(pick(&[0, 1, 1, 2, 2, 3], rng), rng), pick(&[1, 1, 2, 4, 9], rng));
         let window = |_| WindowDim { reversed: rng.bool(), ..random_window(rng.usize(1..4), rng) };
         let window = space.iter().map(window).collect();
         let (sizes, groups) = ([(); 3].map(|()| rng.usize(1..3)), if rng.bool() { [groups, 1] } else { [1, groups] });
@@ -101,5 +204,11 @@ fn convolutions_of_several_tiles() {
     check_convolution([F32; 3], [2, 1, 2], [1, 1], &[25, 23], vec![same(3), same(3)], rng);
     check_convolution([F32; 3], [1, 20, 1], [1, 1], &[11, 11], vec![same(11), same(3)], rng);
     check_convolution([F32; 3], [2, 1, 1], [24, 1], &[19, 19], vec![same(3), same(3)], rng);
+    check_convolution([F32; 3], [1, 1, 2], [43, 1], &[6, 5], vec![same(3), same(3)], rng);
+    check_convolution([F32; 3], [1, 9, 1], [1, 8], &[8, 9], vec![WindowDim { size: 8, ..same(3) }; 2], rng);
+    check_convolution([BF16, BF16, F32], [1, 1, 1], [1, 1], &[1100], vec![same(11)], rng);
+    check_convolution([S8, S8, S32], [1, 17, 3], [1, 1], &[6, 7], vec![same(3), same(2)], rng);
+    let strided = WindowDim { base_dilation: 2, ..same(3) };
+    check_convolution([F32; 3], [1, 17, 18], [1, 1], &[4, 3], vec![strided; 2], rng);
     check_convolution([F32; 3], [2, 9, 8], [1, 1], &[5, 6], vec![same(1), same(1)], rng);
 }

@@ -65,20 +65,45 @@ fn gathers_with_any_dimension_numbers() {
 #[test]
 fn scatters_with_any_dimension_numbers_and_combiner() {
     for_seeds(500, |rng| {
-        let element = pick(&[S4, U8, S32, S64, F32, F64, C64], rng);
+        let element = pick(&[S4, U8, S32, S64, BF16, F32, F64, C64], rng);
         let shape = random_shape(element, rng);
         let (gather, indices) = random_gather(&shape, rng);
         let updates = Op::from(gather.clone()).infer(&[&shape, indices.shape()]).unwrap().remove(0);
-        let (count, combine) = match rng.u8(..4) {
+        let (count, combine) = match rng.u8(..5) {
             0 => (1, region(&[element; 2], |_, x| Ok(vec![x[1]]))),
             1 => (1, Func::combiner(BinaryOp::Add, element).unwrap()),
             2 => (1, Func::combiner(BinaryOp::Subtract, element).unwrap()),
+            3 if element != C64 => (1, Func::combiner(pick(&[BinaryOp::Max, BinaryOp::Min], rng), element).unwrap()),
             _ => (2, region(&[element; 4], |b, x| Ok(vec![b.binary(BinaryOp::Add, x[1], x[2])?, x[3]]))),
         };
         let mut arrays = |dims: &[usize]| (0..count).map(|_| whole(element, dims, rng)).collect::<Vec<_>>();
         let operands = [arrays(&shape.dims), vec![indices], arrays(&updates.dims)].concat();
         check(Scatter { dims: gather.dims, combine }, &operands, Tolerance::Exact);
     });
+}
+
+/// Threads share a scatter by parts of its operand, and rows of 101 straddle those.
+#[test]
+fn many_rows_are_gathered_and_scattered_in_order() {
+    let (rng, rows, width, count) = (&mut Rng::with_seed(0), 50, 101, 4000);
+    let mut table = Vec::from_iter((0..rows * width).map(|_| rng.f32()));
+    let ids = Vec::from_iter((0..count).map(|_| rng.i32(-1..=rows as i32)));
+    let (x, indices) = (Array::from_slice(&[rows, width], &table).unwrap(), Array::from_slice(&[count], &ids).unwrap());
+    let [first, second] = [0, 1].map(|axis| Dims::from_elem(axis, 1));
+    let (window_axes, collapsed_axes, indexed_axes) = (second, first.clone(), first);
+    let dims = IndexDims { window_axes, collapsed_axes, indexed_axes, index_vector_axis: 1, ..IndexDims::default() };
+
+    let gather = Gather { dims: dims.clone(), slice_sizes: [1, width][..].into() };
+    let picked = run(gather, &[x.clone(), indices.clone()], Numerics::Ieee).remove(0);
+    let clamped = ids.iter().map(|&id| &table[id.clamp(0, rows as i32 - 1) as usize * width..][..width]);
+    assert!(picked.as_slice::<f32>().chunks(width).eq(clamped));
+
+    for (&id, update) in ids.iter().zip(picked.as_slice::<f32>().chunks(width)) {
+        let row = table.chunks_mut(width).nth(id as usize).unwrap_or_default();
+        row.iter_mut().zip(update).for_each(|(sum, term)| *sum += term);
+    }
+    let scatter = Scatter { dims, combine: Func::combiner(BinaryOp::Add, F32).unwrap() };
+    assert!(run(scatter, &[x, indices, picked], Numerics::Ieee)[0].as_slice::<f32>() == table);
 }
 
 #[test]

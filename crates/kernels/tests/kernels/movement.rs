@@ -34,6 +34,28 @@ fn transpositions_larger_than_a_tile_and_a_task() {
         let x = random_bits_array(&ArrayShape::new(ElementType::S16, dims), rng);
         check(Transpose { permutation: permutation[..].into() }, &[x], Tolerance::Exact);
     }
+    for_seeds(60, |rng| {
+        let dims = [[2, 35, 67], [300, 3, 2], [17, 1, 18], [4, 140, 8]][rng.usize(..4)];
+        let x = [random_bits_array(&ArrayShape::new(any_element(rng), dims), rng)];
+        check(Transpose { permutation: shuffled(3, rng) }, &x, Tolerance::Exact);
+        check(Reverse { axes: [rng.usize(..3)][..].into() }, &x, Tolerance::Exact);
+    });
+}
+
+#[test]
+fn padding_and_concatenation_in_several_tasks() {
+    let (rows, cols) = (700, 401);
+    let x = Array::from_slice(&[rows, cols], &Vec::from_iter(1..=(rows * cols) as i32)).unwrap();
+    let dims = vec![PadDim { low: 2, high: 1, interior: 0 }; 2];
+    let padded = run(Pad { dims }, &[x.clone(), Array::from(-1)], Numerics::Ieee).remove(0);
+    for (at, &element) in padded.as_slice::<i32>().iter().enumerate() {
+        let (row, col) = ((at / (cols + 3)).wrapping_sub(2), (at % (cols + 3)).wrapping_sub(2));
+        assert_eq!(element, if row < rows && col < cols { (row * cols + col + 1) as i32 } else { -1 });
+    }
+    for (axis, width) in [(0, rows * cols), (1, cols)] {
+        let twice = run(Concatenate { axis }, &[x.clone(), x.clone()], Numerics::Ieee).remove(0);
+        assert!(twice.as_slice::<i32>().chunks(width).eq(x.as_slice::<i32>().chunks(width).flat_map(|row| [row; 2])));
+    }
 }
 
 #[test]

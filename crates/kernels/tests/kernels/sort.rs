@@ -76,10 +76,13 @@ fn an_inconsistent_comparator_still_permutes() {
 }
 
 #[test]
-fn top_k_of_any_bits() {
+fn top_k_of_any_bits_and_of_ties() {
     for_seeds(200, |rng| {
-        let shape = ArrayShape::new(real_element(rng), [rng.usize(..3), rng.usize(1..60)]);
-        let op = TopK { k: rng.usize(..=shape.dims[1]), largest: rng.bool() };
-        check(op, &[random_bits_array(&shape, rng)], Tolerance::Exact);
+        let shape = ArrayShape::new(real_element(rng), [rng.usize(..3), rng.usize(1..200)]);
+        let op = TopK { k: rng.usize(..=shape.dims[1]) / pick(&[1, 8], rng), largest: rng.bool() };
+        let x = if rng.bool() { random_bits_array(&shape, rng) } else { random_whole_array(&shape, 1..=4, rng) };
+        // The interpreter does not keep the payloads of narrow NaNs, which a total order goes by.
+        let x = if shape.element.minifloat().is_some() { Array::from_fn(shape, |at| x.get(at)).unwrap() } else { x };
+        check(op, &[x], Tolerance::Exact);
     });
 }

@@ -8,10 +8,11 @@ use super::*;
 fn random_reduction(dims: &[usize], rng: &mut Rng) -> (Arc<Func>, Vec<Array>) {
     let element = pick(&[S8, U32, S32, S64, U64, BF16, F32, F32, F64], rng);
     let x = whole(element, dims, rng);
-    let (op, identity) = match rng.u8(..4) {
+    let (op, identity) = match rng.u8(..5) {
         0 => (BinaryOp::Add, Scalar::Int(0)),
         1 => (BinaryOp::Max, Scalar::least(element)),
         2 => (BinaryOp::Min, Scalar::greatest(element)),
+        3 if dims.iter().product::<usize>() < 12 && element != BF16 => (BinaryOp::Multiply, Scalar::Int(1)),
         _ => {
             let both = |b: &mut Builder, x: &[Value]| {
                 Ok(vec![b.binary(BinaryOp::Max, x[0], x[2])?, b.binary(BinaryOp::Add, x[1], x[3])?])
@@ -88,11 +89,33 @@ fn select_and_scatter_with_ties_and_padding() {
 }
 
 #[test]
+fn pooling_lines_of_any_length_keeps_nans_and_the_signs_of_zeros() {
+    for_seeds(60, |rng| {
+        let dims = [rng.usize(2..5), rng.usize(1..80)];
+        let values =
+            Vec::from_iter((0..dims[0] * dims[1]).map(|_| pick(&[0.0, -0.0, -0.0, 0.0, 1.0, -1.0, f32::NAN], rng)));
+        let (x, op) = (Array::from_slice(&dims, &values).unwrap(), pick(&[BinaryOp::Max, BinaryOp::Min], rng));
+        let window = Vec::from(dims.map(|_| WindowDim {
+            base_dilation: 1,
+            window_dilation: 1,
+            ..random_window(rng.usize(1..3), rng)
+        }));
+        let initial = Array::from(if op == BinaryOp::Max { f32::NEG_INFINITY } else { f32::INFINITY });
+        let pool = ReduceWindow { window: window.clone(), combine: Func::combiner(op, F32).unwrap() };
+        check(pool, &[x.clone(), initial], Tolerance::Exact);
+        check_select_and_scatter(x, window, Direction::Ge, rng);
+    });
+}
+
+#[test]
 fn pooling_and_its_gradient_in_several_tasks() {
     let rng = &mut Rng::with_seed(0);
     let (x, dim) = (whole(F32, &[1, 170, 100], rng), WindowDim { size: 3, low: 1, high: 1, ..WindowDim::UNIT });
-    let window = vec![WindowDim::UNIT, dim, dim];
-    let op = ReduceWindow { window: window.clone(), combine: Func::combiner(BinaryOp::Add, F32).unwrap() };
-    check(op, &[x.clone(), Array::from(0f32)], Tolerance::Exact);
-    check_select_and_scatter(x, window, Direction::Ge, rng);
+    for window in
+        [vec![WindowDim::UNIT, dim, dim], vec![WindowDim::UNIT, WindowDim::UNIT, WindowDim { stride: 2, ..dim }]]
+    {
+        let op = ReduceWindow { window: window.clone(), combine: Func::combiner(BinaryOp::Add, F32).unwrap() };
+        check(op, &[x.clone(), Array::from(0f32)], Tolerance::Exact);
+        check_select_and_scatter(x.clone(), window, Direction::Ge, rng);
+    }
 }
