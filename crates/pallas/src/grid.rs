@@ -23,8 +23,8 @@ pub fn sizes(grid: &[GridAxis], operands: &[Array]) -> Result<Dims> {
     grid.iter().enumerate().map(size).collect()
 }
 
-/// The steps of each core that takes part, out of `cores`. Parallel axes are shared out only if `may_split`.
-pub fn share(grid: &[GridAxis], sizes: &[usize], cores: usize, may_split: bool) -> Result<Vec<Steps>> {
+/// The steps of each core that takes part, out of `cores`.
+pub fn share(grid: &[GridAxis], sizes: &[usize], cores: usize) -> Result<Vec<Steps>> {
     let with = |semantics| (0..grid.len()).filter(move |&axis| grid[axis].semantics == semantics);
     let all = Steps { ranges: sizes.iter().map(|&size| 0..size).collect() };
     if let Some(axis) = with(AxisSemantics::Cores).next() {
@@ -32,7 +32,7 @@ pub fn share(grid: &[GridAxis], sizes: &[usize], cores: usize, may_split: bool) 
         ensure!(asked <= cores, "it asks for {asked} cores, but this device has {cores}");
         return Ok(all.split(axis, asked.max(1)));
     }
-    let parallel = || with(AxisSemantics::Parallel).filter(|&axis| may_split && sizes[axis] > 1);
+    let parallel = || with(AxisSemantics::Parallel).filter(|&axis| sizes[axis] > 1);
     let even = parallel().find(|&axis| sizes[axis].is_multiple_of(cores));
     Ok(match even.or_else(|| parallel().rev().max_by_key(|&axis| sizes[axis])) {
         Some(axis) => all.split(axis, cores),

@@ -130,7 +130,7 @@ impl<'k> Shared<'k> {
     fn add_device(&mut self, program: &'k Program, call: &PallasCall, device: Device) -> Result<Vec<Core<'k>>> {
         let (kernel, buffers) = (&*program.kernel, &program.kernel.buffers);
         let sizes = grid::sizes(&kernel.grid, &device.operands)?;
-        let shares = grid::share(&kernel.grid, &sizes, program.hardware.cores, !program.communicates())?;
+        let shares = grid::share(&kernel.grid, &sizes, program.hardware.cores)?;
         let name = |core| CoreName { tpu: device.tpu, core: (shares.len() > 1).then_some(core) };
         let cores = shares.iter().enumerate();
         let cores: Vec<_> =
