@@ -1,6 +1,6 @@
 //! Where the inputs of a program come from.
 
-use simtpu_array::{Array, ElementType};
+use simtpu_array::{Array, ArrayShape, ElementType, Kind};
 use smallvec::SmallVec;
 
 use crate::program::Inputs;
@@ -35,35 +35,40 @@ pub struct Corner {
 struct Start {
     operand: usize,
     most: usize,
+    /// In bytes.
     stride: usize,
+    element: ElementType,
 }
 
 impl Corner {
-    /// For a box of `sizes` in an array with these `dims` and `strides`. Also returns what constant starts add to the
-    /// offset.
-    pub fn new(starts: &[Origin], sizes: &[usize], dims: &[usize], strides: &[usize]) -> (Self, usize) {
-        let (mut corner, mut fixed) = (Self::default(), 0);
-        for (axis, start) in starts.iter().enumerate().filter(|&(axis, _)| sizes[axis] < dims[axis]) {
-            let (most, stride) = (dims[axis] - sizes[axis], strides[axis]);
+    /// For a box of `sizes` in an array, with starts of these types. Also returns the offset in elements that constant
+    /// starts give.
+    pub fn new(starts: &[Origin], types: &[&ArrayShape], sizes: &[usize], array: &ArrayShape) -> (Self, usize) {
+        let (mut corner, mut fixed, strides) = (Self::default(), 0, array.strides());
+        for (axis, start) in starts.iter().enumerate().filter(|&(axis, _)| sizes[axis] < array.dims[axis]) {
+            let (most, element) = (array.dims[axis] - sizes[axis], types[axis].element);
             match start {
-                &Origin::Operand(operand) => corner.starts.push(Start { operand, most, stride }),
-                Origin::Constant(start) => fixed += clamped(start, most) * stride,
+                &Origin::Operand(operand) => {
+                    corner.starts.push(Start { operand, most, stride: strides[axis] * array.element.size(), element });
+                }
+                Origin::Constant(start) => fixed += clamped(start.bytes(), element, most) * strides[axis],
             }
         }
         (corner, fixed)
     }
 
-    /// In elements.
+    /// In bytes.
     #[inline]
-    pub fn offset(&self, operands: &[Array]) -> usize {
-        self.starts.iter().map(|start| clamped(&operands[start.operand], start.most) * start.stride).sum()
+    pub fn offset<'a>(&self, operand: &impl Fn(usize) -> &'a [u8]) -> usize {
+        self.starts.iter().map(|start| clamped(operand(start.operand), start.element, start.most) * start.stride).sum()
     }
 }
 
-fn clamped(start: &Array, most: usize) -> usize {
-    let index =
-        if start.element() == ElementType::S32 { start.as_slice::<i32>()[0].into() } else { start.get(0).to_i128() };
-    index.clamp(0, most as i128) as usize
+#[inline]
+fn clamped(start: &[u8], element: ElementType, most: usize) -> usize {
+    let bytes = &start[..element.size()];
+    let is_negative = element.kind() == Kind::Signed && bytes.last().is_some_and(|&top| top.cast_signed() < 0);
+    if is_negative { 0 } else { bytes.iter().rfold(0, |index, &byte| index << 8 | usize::from(byte)).min(most) }
 }
 
 /// The elements of an array from a corner on.
@@ -119,13 +124,21 @@ impl Feeds {
         self.views.iter().enumerate().filter_map(pair).collect()
     }
 
-    /// Lets `run` see the inputs. `in_place` is as in [`Inputs`].
+    /// Lets `run` see the inputs, given the bytes of each operand. `in_place` is as in [`Inputs`].
     #[inline]
-    pub fn with_inputs<R>(&self, operands: &[Array], in_place: &[(usize, usize)], run: impl FnOnce(&Inputs) -> R) -> R {
+    pub fn with_inputs<'a, R>(
+        &'a self,
+        operand: &impl Fn(usize) -> &'a [u8],
+        in_place: &[(usize, usize)],
+        run: impl FnOnce(&Inputs) -> R,
+    ) -> R {
         let mut sources = SmallVec::<[&[u8]; 16]>::new();
         for Supply { origin, corner } in &self.supplies {
-            let array = origin.array(operands);
-            sources.push(&array.bytes()[corner.offset(operands) * array.element().size()..]);
+            let bytes = match origin {
+                &Origin::Operand(index) => operand(index),
+                Origin::Constant(array) => array.bytes(),
+            };
+            sources.push(&bytes[corner.offset(operand)..]);
         }
         run(&Inputs { views: &self.views, sources: &sources, in_place, row: self.row })
     }

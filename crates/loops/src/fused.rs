@@ -17,11 +17,11 @@ use crate::{FloatMode, Threads};
 /// Either its results have equally many elements, or they are those of its last node, a reduce or a
 /// dynamic-update-slice.
 pub struct Loop {
-    plan: Plan,
+    pub(crate) plan: Plan,
     numerics: Numerics,
 }
 
-enum Plan {
+pub enum Plan {
     Map(Box<Map>),
     Update(Box<Update>),
     Reduce(Box<Reduction>),

@@ -5,7 +5,8 @@
 //!
 //! - `lower` turns ops on every element type into primitives on a few `lane` types, and movement into `view`s;
 //! - `program` schedules the primitives and runs them on one block;
-//! - `sweep`, `update` and `reduce` cover whole arrays with blocks, in an order that does not depend on the [`Threads`].
+//! - `sweep`, `update` and `reduce` cover whole arrays with blocks, in an order that does not depend on the [`Threads`];
+//! - `repeat` runs whole while loops over small arrays.
 
 mod feed;
 mod float_mode;
@@ -17,6 +18,7 @@ mod primitive;
 mod program;
 mod reduce;
 mod region;
+mod repeat;
 mod sweep;
 mod threads;
 mod update;
@@ -25,4 +27,5 @@ mod view;
 pub use float_mode::FloatMode;
 pub use fused::{Loop, convert};
 pub use region::{Evaluator, Region};
+pub use repeat::{Foreign, Repeat};
 pub use threads::Threads;

@@ -33,8 +33,8 @@ impl Map {
 /// What a program is applied to, and the arrays that it writes, which have equally many elements.
 pub struct Sweep {
     pub feeds: Feeds,
-    shapes: Vec<ArrayShape>,
-    positions: usize,
+    pub shapes: Vec<ArrayShape>,
+    pub positions: usize,
     /// Pairs of an input and its operand, which a result may overwrite.
     donors: Vec<(usize, usize)>,
 }
@@ -66,7 +66,9 @@ impl Sweep {
             let (operands, results) = arrays.split_at_mut(operand_count);
             let mut outputs = SmallVec::<[_; 8]>::new();
             results.iter_mut().for_each(|result| outputs.push(result.bytes_mut()));
-            self.feeds.with_inputs(operands, &in_place, |inputs| self.fill(program, inputs, &mut outputs, threads));
+            self.feeds.with_inputs(&|index| operands[index].bytes(), &in_place, |inputs| {
+                self.fill(program, inputs, &mut outputs, threads)
+            });
         }
         arrays.drain(..operand_count);
         Ok(arrays)

@@ -1,7 +1,12 @@
 use expect_test::expect;
-use simtpu_compiler::fuse;
+use simtpu_array::ElementType;
+use simtpu_compiler::{fuse, simplify};
+use simtpu_ir::{Builder, Node, Op};
+use simtpu_reference::{
+    Family, Generator, Instance, Rng, Tolerance, assert_within, evaluate, evaluate_op, random_whole_array,
+};
 
-use crate::check;
+use crate::{check, run};
 
 #[test]
 fn a_normalisation_takes_three_loops() {
@@ -118,4 +123,44 @@ fn no_loop_spans_two_placements_or_shardings() {
     );
     let main = module.unwrap().main;
     assert_eq!(fuse(&main).unwrap(), *main);
+}
+
+#[test]
+fn inner_and_outer_products_become_loops() {
+    let generator = Generator { elements: vec![ElementType::F32], sizes: vec![1, 1, 3], ..Generator::default() };
+    let becomes_loop = |&seed: &u64| {
+        let Instance { op, operands } = generator.instance(Family::Dot, seed);
+        let mut b = Builder::new("product");
+        let parameters: Vec<_> = operands.iter().map(|operand| b.parameter(operand.shape().clone())).collect();
+        let results = b.add(op.clone(), &parameters).unwrap();
+        let fused = fuse(&b.finish(&results)).unwrap();
+        assert_within(&run(&fused, &operands), &evaluate_op(&op, &operands).unwrap(), Tolerance::Exact);
+        !fused.any_node(|node| matches!(node.op, Op::Dot(_)))
+    };
+    assert!((0..300).filter(becomes_loop).count() > 30);
+}
+
+#[test]
+fn a_stencil_is_one_loop() {
+    let module = simtpu_hlo::parse_text(
+        "add { a = f32[] parameter(0)
+               b = f32[] parameter(1)
+               ROOT c = f32[] add(a, b) }
+         u = f32[130,302] parameter(0)
+         zero = f32[] constant(0)
+         padded = f32[132,304] pad(u, zero), padding=1_1x1_1
+         above = f32[128,300] slice(padded), slice={[0:128], [0:300]}
+         first = f32[128,1] slice(u), slice={[1:129], [0:1]}
+         rest = f32[128,299] slice(u), slice={[1:129], [3:302]}
+         rolled = f32[128,300] concatenate(rest, first), dimensions={1}
+         change = f32[128,300] subtract(above, rolled)
+         corner = s32[2] constant({1, 1})
+         ROOT y = f32[130,302] scatter(u, corner, change), update_window_dims={0,1}, inserted_window_dims={},
+             scatter_dims_to_operand_dims={0,1}, index_vector_dim=0, to_apply=add",
+    );
+    let main = module.unwrap().main;
+    let fused = fuse(&simplify(&main).unwrap()).unwrap();
+    assert!(matches!(fused.nodes(), [Node { op: Op::Fusion(_), .. }]), "{fused:?}");
+    let arguments = [random_whole_array(main.shape(main.parameters()[0]), 0..=99, &mut Rng::with_seed(1))];
+    assert_eq!(run(&fused, &arguments), evaluate(&main, &arguments).unwrap());
 }

@@ -3,6 +3,7 @@
 mod fuse;
 mod inline;
 mod random;
+mod repeat;
 mod simplify;
 
 use expect_test::Expect;

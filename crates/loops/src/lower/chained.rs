@@ -47,9 +47,9 @@ impl Emitter {
 
     fn on_singles(&mut self, op: BinaryOp, x: Typed, y: Typed) -> Option<Typed> {
         let operation = match op {
-            BinaryOp::Add => Operation::ADD,
-            BinaryOp::Subtract => Operation::SUBTRACT,
-            BinaryOp::Multiply => Operation::MULTIPLY,
+            BinaryOp::Add => Operation::Add,
+            BinaryOp::Subtract => Operation::Subtract,
+            BinaryOp::Multiply => Operation::Multiply,
             BinaryOp::Divide => Operation::Divide,
             BinaryOp::Max => Operation::Maximum,
             BinaryOp::Min => Operation::Minimum,
@@ -62,7 +62,7 @@ impl Emitter {
             (BinaryOp::Multiply, [_, Some(1.0)]) if is_flushed(wires[0]) => return Some(x),
             (BinaryOp::Multiply, [Some(1.0), _]) if is_flushed(wires[1]) => return Some(y),
             (BinaryOp::Divide, [_, Some(by)]) if by.to_bits() << 9 == 0 && by.is_normal() && by.recip().is_normal() => {
-                self.graph.chain_with(Operation::MULTIPLY, wires[0], by.recip().to_bits())
+                self.graph.chain_with(Operation::Multiply, wires[0], by.recip().to_bits())
             }
             _ => self.graph.chain(operation, &wires),
         };

@@ -140,7 +140,8 @@ impl<'a> Lowering<'a> {
             }
             Op::DynamicSlice(_) => {
                 let (origins, whole) = (self.as_arrays(&node.operands)?, self.func.shape(node.operands[0]));
-                let (corner, offset) = Corner::new(&origins[1..], &shape.dims, &whole.dims, &whole.strides());
+                let (corner, offset) =
+                    Corner::new(&origins[1..], &self.func.shapes(&node.operands[1..]), &shape.dims, whole);
                 let elements = Elements::Stored(Supply { origin: origins[0].clone(), corner });
                 Some(Viewed::new(elements, &shape.dims, Strided { offset, ..Strided::dense(whole) }).into())
             }
@@ -232,7 +233,9 @@ impl<'a> Lowering<'a> {
     }
 
     fn source(&mut self, elements: Elements) -> Option<usize> {
-        let Elements::Stored(supply) = elements else { return None };
+        let Elements::Stored(supply) = elements else {
+            return None;
+        };
         Some(self.supplies.iter().position(|known| *known == supply).unwrap_or_else(|| {
             self.supplies.push(supply);
             self.supplies.len() - 1

@@ -8,7 +8,7 @@ use std::array;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16, u32x16};
 
-use super::link::{Basic, Code, Link, Operation};
+use super::link::{Link, Operation};
 use crate::math::narrow::QUIET;
 
 const VECTOR: usize = 16;
@@ -120,56 +120,27 @@ impl<S: Simd, const N: usize> Held<S, N> {
     #[inline(always)]
     unsafe fn follow(&mut self, simd: S, link: &Link, addresses: &[*mut u8]) {
         // SAFETY: the caller's promise.
-        let [x, y] = link.slots.map(|slot| unsafe { *addresses.get_unchecked(slot as usize) });
-        macro_rules! pairs {
-            ($pair:ident: $($number:literal)+) => {
-                match $pair {
-                    // SAFETY: the caller's promise.
-                    $($number => unsafe {
-                        self.basic::<{ $number / Basic::COUNT }>(simd, x);
-                        self.basic::<{ $number % Basic::COUNT }>(simd, y);
-                    })+
-                    _ => {}
-                }
-            };
+        let address = |slot: u32| unsafe { *addresses.get_unchecked(slot as usize) };
+        if let Some(tile) = link.load.map(address) {
+            update!(self, simd, u32x16, |_, loaded @ tile| loaded);
         }
-        match link.code {
-            Code::Pair(pair) => pairs!(pair:
-                0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35 36 37
-                38 39 40 41
-            ),
-            // SAFETY: the caller's promise.
-            Code::Other(operation) => unsafe { self.other(simd, operation, [x, y]) },
+        // SAFETY: the caller's promise.
+        unsafe { self.apply(simd, link.operation, link.operands.map(address)) };
+        if link.rounds {
+            update!(self, simd, u32x16, |a| nearest_even(a) & 0xffff_0000);
         }
-    }
-
-    /// # Safety
-    /// The address must be valid for `N` vectors.
-    #[inline(always)]
-    unsafe fn basic<const BASIC: u8>(&mut self, simd: S, x: *mut u8) {
-        // Conditions that are constants keep the other branches from being compiled at all.
-        if const { BASIC == Basic::Load as u8 } {
-            update!(self, simd, u32x16, |_, b @ x| b);
-        } else if const { BASIC == Basic::Store as u8 } {
+        if let Some(tile) = link.store.map(address) {
             for index in 0..N {
                 // SAFETY: the caller's promise.
-                unsafe { x.cast::<[u32; VECTOR]>().add(index).write_unaligned(self.0[index].to_array()) };
+                unsafe { tile.cast::<[u32; VECTOR]>().add(index).write_unaligned(self.0[index].to_array()) };
             }
-        } else if const { BASIC == Basic::Add as u8 } {
-            update!(self, simd, f32x16, |a, b @ x| a + b);
-        } else if const { BASIC == Basic::Subtract as u8 } {
-            update!(self, simd, f32x16, |a, b @ x| a - b);
-        } else if const { BASIC == Basic::SubtractFrom as u8 } {
-            update!(self, simd, f32x16, |a, b @ x| b - a);
-        } else if const { BASIC == Basic::Multiply as u8 } {
-            update!(self, simd, f32x16, |a, b @ x| a * b);
         }
     }
 
     /// # Safety
     /// The addresses that the operation uses must be valid for `N` vectors.
     #[inline(always)]
-    unsafe fn other(&mut self, simd: S, operation: Operation, [x, y]: [*mut u8; 2]) {
+    unsafe fn apply(&mut self, simd: S, operation: Operation, [x, y]: [*mut u8; 2]) {
         let (all, none) = (u32x16::splat(simd, !0), u32x16::splat(simd, 0));
         macro_rules! extremum {
             ($pick:ident, $merge:tt) => {
@@ -184,13 +155,11 @@ impl<S: Simd, const N: usize> Held<S, N> {
                 update!(self, simd, $vector, |a, b @ x| a.$holds(b).select(all, none))
             };
         }
-        macro_rules! nearest_even {
-            ($bits:ident) => {
-                $bits + (($bits >> 16) & 1) + 0x7fff
-            };
-        }
         match operation {
-            Operation::Basic(_) => unreachable!("a basic operation is part of a pair"),
+            Operation::Add => update!(self, simd, f32x16, |a, b @ x| a + b),
+            Operation::Subtract => update!(self, simd, f32x16, |a, b @ x| a - b),
+            Operation::SubtractFrom => update!(self, simd, f32x16, |a, b @ x| b - a),
+            Operation::Multiply => update!(self, simd, f32x16, |a, b @ x| a * b),
             Operation::Divide => update!(self, simd, f32x16, |a, b @ x| a / b),
             Operation::DivideInto => update!(self, simd, f32x16, |a, b @ x| b / a),
             Operation::Maximum => extremum!(max, &),
@@ -198,9 +167,10 @@ impl<S: Simd, const N: usize> Held<S, N> {
             Operation::Square => update!(self, simd, f32x16, |a| a * a),
             Operation::Sqrt => update!(self, simd, f32x16, |a| a.sqrt()),
             Operation::RoundToBf16 => update!(self, simd, u32x16, |a| {
-                a.bitcast::<f32x16<S>>().is_nan().select(a | QUIET, nearest_even!(a)) & 0xffff_0000
+                a.bitcast::<f32x16<S>>().is_nan().select(a | QUIET, nearest_even(a)) & 0xffff_0000
             }),
-            Operation::RoundResultToBf16 => update!(self, simd, u32x16, |a| nearest_even!(a) & 0xffff_0000),
+            // Its link rounds.
+            Operation::RoundResultToBf16 => {}
             Operation::Equal => compare!(f32x16, simd_eq),
             Operation::Less => compare!(f32x16, simd_lt),
             Operation::Greater => compare!(f32x16, simd_gt),
@@ -218,9 +188,27 @@ impl<S: Simd, const N: usize> Held<S, N> {
             Operation::Xor => update!(self, simd, u32x16, |a, b @ x| a ^ b),
             Operation::ShiftLeft(by) => update!(self, simd, u32x16, |a| a << u32::from(by)),
             Operation::ShiftRight(by) => update!(self, simd, u32x16, |a| a >> u32::from(by)),
-            Operation::RotateLeft(by) => {
-                update!(self, simd, u32x16, |a| (a << u32::from(by)) | (a >> (u32::BITS - u32::from(by))));
+            Operation::RotateLeft(by) => update!(self, simd, u32x16, |a| rotated(a, by)),
+            Operation::RotateXor(by) => update!(self, simd, u32x16, |a, c @ y| rotated(a, by) ^ c),
+            Operation::IntAddAdd => update!(self, simd, u32x16, |a, b @ x, c @ y| a + b + c),
+            Operation::SquareMultiply => update!(self, simd, f32x16, |a, c @ y| a * a * c),
+            Operation::AddAdd => update!(self, simd, f32x16, |a, b @ x, c @ y| a + b + c),
+            Operation::AddSubtract => update!(self, simd, f32x16, |a, b @ x, c @ y| a + b - c),
+            Operation::AddMultiply => update!(self, simd, f32x16, |a, b @ x, c @ y| (a + b) * c),
+            Operation::SubtractAdd => update!(self, simd, f32x16, |a, b @ x, c @ y| a - b + c),
+            Operation::SubtractSubtract => update!(self, simd, f32x16, |a, b @ x, c @ y| a - b - c),
+            Operation::SubtractMultiply => {
+                update!(self, simd, f32x16, |a, b @ x, c @ y| (a - b) * c)
             }
+            Operation::SubtractFromMultiply => {
+                update!(self, simd, f32x16, |a, b @ x, c @ y| (b - a) * c)
+            }
+            Operation::MultiplyAdd => update!(self, simd, f32x16, |a, b @ x, c @ y| a * b + c),
+            Operation::MultiplySubtract => update!(self, simd, f32x16, |a, b @ x, c @ y| a * b - c),
+            Operation::MultiplySubtractFrom => {
+                update!(self, simd, f32x16, |a, b @ x, c @ y| c - a * b)
+            }
+            Operation::MultiplyMultiply => update!(self, simd, f32x16, |a, b @ x, c @ y| a * b * c),
             Operation::Select => update!(self, simd, u32x16, |mask, yes @ x, no @ y| no ^ (mask & (yes ^ no))),
             Operation::KeepIf => update!(self, simd, u32x16, |yes, mask @ x, no @ y| no ^ (mask & (yes ^ no))),
             Operation::KeepUnless => update!(self, simd, u32x16, |no, mask @ x, yes @ y| no ^ (mask & (yes ^ no))),
@@ -257,6 +245,17 @@ impl<S: Simd, const N: usize> Held<S, N> {
             unsafe { tile.cast::<[T; VECTOR]>().add(index).write_unaligned(elements) };
         }
     }
+}
+
+/// Adds what makes cutting the low half of an `f32` round it to bf16.
+#[inline(always)]
+fn nearest_even<S: Simd>(bits: u32x16<S>) -> u32x16<S> {
+    bits + ((bits >> 16) & 1) + 0x7fff
+}
+
+#[inline(always)]
+fn rotated<S: Simd>(bits: u32x16<S>, by: u8) -> u32x16<S> {
+    (bits << u32::from(by)) | (bits >> (u32::BITS - u32::from(by)))
 }
 
 /// # Safety

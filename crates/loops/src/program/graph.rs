@@ -63,13 +63,17 @@ impl Graph {
 
     /// The bits of a constant of 32 bits.
     pub fn as_constant(&self, wire: Wire) -> Option<u32> {
-        let Origin::Constant(bytes) = &self.nodes[wire.0].origin else { return None };
+        let Origin::Constant(bytes) = &self.nodes[wire.0].origin else {
+            return None;
+        };
         bytes[..].try_into().ok().map(u32::from_ne_bytes)
     }
 
     /// The operation that gives a wire, and its first operand.
     pub fn as_chained(&self, wire: Wire) -> Option<(Operation, Wire)> {
-        let Node { origin: Origin::Chained(operation), operands, .. } = &self.nodes[wire.0] else { return None };
+        let Node { origin: Origin::Chained(operation), operands, .. } = &self.nodes[wire.0] else {
+            return None;
+        };
         Some((*operation, operands[0]))
     }
 

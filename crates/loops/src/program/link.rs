@@ -1,26 +1,13 @@
 //! What a chain can do, and how it is written down.
 
-/// The commonest operations, any two of which make one link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Basic {
-    Load,
-    Store,
-    Add,
-    Subtract,
-    SubtractFrom,
-    Multiply,
-    Nothing,
-}
-
-impl Basic {
-    pub(super) const COUNT: u8 = Self::Nothing as u8 + 1;
-}
-
 /// An operation on 32-bit lanes, which are `f32` unless its name says otherwise. The running value is its first
 /// operand. Comparisons give masks, of all ones or all zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
-    Basic(Basic),
+    Add,
+    Subtract,
+    SubtractFrom,
+    Multiply,
     Divide,
     DivideInto,
     Maximum,
@@ -62,18 +49,29 @@ pub enum Operation {
     StoreBf16,
     /// To predicates.
     StoreMask,
+    /// From here on, two operations in one.
+    AddAdd,
+    AddSubtract,
+    AddMultiply,
+    SubtractAdd,
+    SubtractSubtract,
+    SubtractMultiply,
+    SubtractFromMultiply,
+    MultiplyAdd,
+    MultiplySubtract,
+    MultiplySubtractFrom,
+    MultiplyMultiply,
+    SquareMultiply,
+    IntAddAdd,
+    RotateXor(u8),
 }
 
 impl Operation {
-    pub const ADD: Self = Self::Basic(Basic::Add);
-    pub const SUBTRACT: Self = Self::Basic(Basic::Subtract);
-    pub const MULTIPLY: Self = Self::Basic(Basic::Multiply);
-
     /// The operation that does the same when its operand at `position` is moved to the front.
     pub(super) fn led_by(self, position: usize) -> Self {
         match (self, position) {
             (_, 0) => self,
-            (Self::SUBTRACT, _) => Self::Basic(Basic::SubtractFrom),
+            (Self::Subtract, _) => Self::SubtractFrom,
             (Self::Divide, _) => Self::DivideInto,
             (Self::IntSubtract, _) => Self::IntSubtractFrom,
             (Self::Less, _) => Self::Greater,
@@ -83,6 +81,28 @@ impl Operation {
             (Self::Select, _) => Self::KeepUnless,
             _ => self,
         }
+    }
+
+    /// The one operation that does this one and then `next`, on the operands of both.
+    fn then(self, next: Self) -> Option<Self> {
+        use Operation::*;
+        Some(match (self, next) {
+            (Add, Add) => AddAdd,
+            (Add, Subtract) => AddSubtract,
+            (Add, Multiply) => AddMultiply,
+            (Subtract, Add) => SubtractAdd,
+            (Subtract, Subtract) => SubtractSubtract,
+            (Subtract, Multiply) => SubtractMultiply,
+            (SubtractFrom, Multiply) => SubtractFromMultiply,
+            (Multiply, Add) => MultiplyAdd,
+            (Multiply, Subtract) => MultiplySubtract,
+            (Multiply, SubtractFrom) => MultiplySubtractFrom,
+            (Multiply, Multiply) => MultiplyMultiply,
+            (Square, Multiply) => SquareMultiply,
+            (IntAdd, IntAdd) => IntAddAdd,
+            (RotateLeft(by), Xor) => RotateXor(by),
+            _ => return None,
+        })
     }
 
     /// Whether its operand is narrower than a lane, and so always in memory.
@@ -105,37 +125,41 @@ impl Operation {
 
     /// Whether its results are never subnormal while subnormals are flushed, nor signalling NaNs.
     pub fn is_arithmetic(self) -> bool {
-        matches!(self, Self::ADD | Self::SUBTRACT | Self::MULTIPLY | Self::Divide | Self::Square | Self::Sqrt)
+        matches!(self, Self::Add | Self::Subtract | Self::Multiply | Self::Divide | Self::Square | Self::Sqrt)
     }
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Code {
-    /// Two basic operations as one number, so that choosing both is one jump.
-    Pair(u8),
-    Other(Operation),
-}
-
+/// Choosing an operation costs as much as doing it, so a link does as much as it can for one choice.
 #[derive(Clone, Copy)]
 pub(super) struct Link {
-    pub code: Code,
-    /// Those that it does not use are slot 0.
-    pub slots: [u32; 2],
+    /// What becomes the running value first.
+    pub load: Option<u32>,
+    pub operation: Operation,
+    /// The slots of the other operands. Slot 0 stands for none.
+    pub operands: [u32; 2],
+    /// Whether [`Operation::RoundResultToBf16`] follows.
+    pub rounds: bool,
+    /// Where the running value goes in the end.
+    pub store: Option<u32>,
 }
 
-/// Appends an operation on these slots, to the last link if that has room.
-pub(super) fn append(links: &mut Vec<Link>, operation: Operation, slots: &[usize]) {
-    const NOTHING: u8 = Basic::Nothing as u8;
-    let slots = [0, 1].map(|index| slots.get(index).map_or(0, |&slot| slot as u32));
-    match (operation, links.last_mut()) {
-        (Operation::Basic(second), Some(Link { code: Code::Pair(pair), slots: [_, slot] }))
-            if *pair % Basic::COUNT == NOTHING =>
-        {
-            (*pair, *slot) = (*pair - NOTHING + second as u8, slots[0]);
+impl Link {
+    pub fn new(load: Option<usize>, operation: Operation, operands: &[usize], store: Option<usize>) -> Self {
+        let number = |slot: usize| slot as u32;
+        let operands = [operands.first(), operands.last()].map(|slot| slot.copied().map_or(0, number));
+        let rounds = operation == Operation::RoundResultToBf16;
+        Self { load: load.map(number), operation, operands, rounds, store: store.map(number) }
+    }
+
+    /// Appends the link, as a part of the last one if it can be.
+    pub fn append_to(self, links: &mut Vec<Self>) {
+        let open = links.last_mut().filter(|last| last.store.is_none() && !last.rounds && self.load.is_none());
+        match open.map(|last| (last.operation.then(self.operation), last)) {
+            Some((_, last)) if self.rounds => *last = Self { rounds: true, store: self.store, ..*last },
+            Some((Some(operation), last)) => {
+                *last = Self { operation, operands: [last.operands[0], self.operands[0]], store: self.store, ..*last };
+            }
+            _ => links.push(self),
         }
-        (Operation::Basic(first), _) => {
-            links.push(Link { code: Code::Pair(first as u8 * Basic::COUNT + NOTHING), slots })
-        }
-        _ => links.push(Link { code: Code::Other(operation), slots }),
     }
 }

@@ -49,10 +49,24 @@ impl<'a> Machine<'a> {
         machine
     }
 
+    /// The machine in `kept`, or else a new one there, for inputs whose elements may have changed.
+    #[inline]
+    pub fn reuse<'k>(kept: &'k mut Option<Self>, program: &'a Program, inputs: &Inputs) -> &'k mut Self {
+        if let Some(machine) = kept {
+            machine.scratch.gathered.clear();
+            if !program.fills.is_empty() {
+                machine.prepare_uniforms(inputs);
+            }
+        }
+        kept.get_or_insert_with(|| Self::new(program, inputs))
+    }
+
     fn prepare_uniforms(&mut self, inputs: &Inputs) {
         let program = self.program;
         for (input, _) in program.inputs.iter().enumerate().filter(|(_, usage)| matches!(usage, InputUse::Once)) {
-            inputs.views[input].gather(inputs.sources, program.slots[input].size, 0, self.home(input, 1));
+            if let Some((source, element)) = inputs.views[input].contiguous(0, 1) {
+                self.copy_home(input, &inputs.sources[source][element * program.slots[input].size..], 1);
+            }
         }
         // SAFETY: the prologue reads those inputs, constants and its own registers, and writes the last.
         unsafe { self.run_stages(&program.prologue, 1) };
@@ -93,7 +107,9 @@ impl<'a> Machine<'a> {
             };
         }
         for (input, usage) in program.inputs.iter().enumerate() {
-            let &InputUse::Until(last_read) = usage else { continue };
+            let &InputUse::Until(last_read) = usage else {
+                continue;
+            };
             let size = program.slots[input].size;
             self.scratch.addresses[input] = match inputs.in_place.iter().find(|pair| pair.0 == input) {
                 None => self.load(inputs, input, start, len, touched),

@@ -13,11 +13,11 @@ pub use chain::padded;
 pub use graph::{Graph, Wire};
 pub use link::Operation;
 pub use machine::{Inputs, Machine};
+pub use scratch::Line;
 
 use smallvec::SmallVec;
 
 use self::chain::Chain;
-use self::scratch::Line;
 use crate::primitive::Primitive;
 
 /// The most positions that a machine runs at once: enough to hide the cost of choosing each step, and few enough that

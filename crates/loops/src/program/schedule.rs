@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::chain::{Chain, TILE, padded};
 use super::graph::{Graph, Node, Origin, Wire};
-use super::link::{Basic, Operation, append};
+use super::link::Link;
 use super::scratch::{LINE, Line};
 use super::usage::{Reader, Usage, analyze};
 use super::{BLOCK, Fill, InputUse, Program, Slot, Stage};
@@ -112,7 +112,9 @@ impl Scheduler {
     }
 
     fn add_links(&mut self, index: usize, size: usize, is_uniform: bool, usage: &Usage) {
-        let Some(operation) = usage.operation else { return };
+        let Some(operation) = usage.operation else {
+            return;
+        };
         // A link may write over the lanes that it has read.
         self.release(index, &usage.reads);
         let is_stored = usage.last_reader.is_some() || self.outputs.contains_key(&index);
@@ -130,16 +132,13 @@ impl Scheduler {
         if usage.stage == index + 1 {
             stages.push(Stage::Chain(Chain::default()));
         }
-        let Some(Stage::Chain(chain)) = stages.last_mut() else { return };
+        let Some(Stage::Chain(chain)) = stages.last_mut() else {
+            return;
+        };
         chain.moving.extend(moving);
         let (loaded, rest) = slots.split_at(usize::from(usage.loads));
-        if usage.loads {
-            append(&mut chain.links, Operation::Basic(Basic::Load), loaded);
-        }
-        append(&mut chain.links, operation, if operation.narrows() { result.as_slice() } else { rest });
-        if let Some(result) = result.filter(|_| !operation.narrows()) {
-            append(&mut chain.links, Operation::Basic(Basic::Store), &[result]);
-        }
+        let (operands, store) = if operation.narrows() { (result.as_slice(), None) } else { (rest, result) };
+        Link::new(loaded.first().copied(), operation, operands, store).append_to(&mut chain.links);
     }
 
     /// The list that a step of this cost is about to join.

@@ -76,7 +76,7 @@ pub(super) fn analyze(graph: &Graph, outputs: &[Wire]) -> Vec<Usage> {
 impl Usage {
     fn link(&mut self, operation: Operation, operands: &[Wire], held: Option<Wire>) {
         let (operation, operands) = match (operation, operands) {
-            (Operation::MULTIPLY, [x, y]) if x == y => (Operation::Square, &operands[..1]),
+            (Operation::Multiply, [x, y]) if x == y => (Operation::Square, &operands[..1]),
             _ => (operation, operands),
         };
         let lead = operands.iter().position(|&wire| Some(wire) == held).filter(|_| !operation.widens());

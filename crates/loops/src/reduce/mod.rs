@@ -32,7 +32,7 @@ pub struct Reduction {
 }
 
 /// The arrays to reduce.
-enum Elements {
+pub enum Elements {
     Given(Vec<Origin>),
     Computed(Box<Map>),
 }
@@ -50,10 +50,53 @@ enum Combiner {
     Region(Region),
 }
 
+/// The steps of a reduction that takes one pass.
+pub struct Parts {
+    pub elements: Elements,
+    pub fold: SmallReduction,
+    /// The shape of what `fold` writes.
+    pub totals: ArrayShape,
+    pub initial: Origin,
+    /// From the initial value and the totals to the result.
+    pub finish: Box<Map>,
+}
+
+/// A pass that runs on one thread.
+pub struct SmallReduction {
+    fold: Fold,
+    pass: Pass,
+    size: usize,
+}
+
+impl SmallReduction {
+    /// Either slice may be longer than its lanes.
+    pub fn run(&self, elements: &[u8], totals: &mut [u8]) {
+        let totals = &mut totals[..self.pass.outer * self.pass.columns * self.size];
+        self.pass.run_here(&self.fold, self.size, Lanes::Dense(elements), totals);
+    }
+}
+
 impl Reduction {
+    /// Whether it has [parts](Self::into_parts), and no more elements than this.
+    pub fn is_small(&self, most: usize) -> bool {
+        let is_short = |pass: Pass| pass.segments() == 1 && pass.outer * pass.rows * pass.columns <= most;
+        matches!((&self.combiner, &self.passes[..]), (Combiner::Fold { .. }, &[pass]) if is_short(pass))
+    }
+
+    pub fn into_parts(mut self) -> Option<Parts> {
+        let (Combiner::Fold { fold, lane, finish }, &[pass]) = (self.combiner, &self.passes[..]) else {
+            return None;
+        };
+        let (fold, totals) =
+            (SmallReduction { fold, pass, size: lane.size() }, self.results[0].with_element(lane.element()));
+        Some(Parts { elements: self.elements, fold, totals, initial: self.initials.pop()?, finish })
+    }
+
     /// For a function whose nodes are `body` and then `root`.
     pub fn prepare(func: &Func, body: &[Node], root: &Node, numerics: Numerics) -> Result<Self> {
-        let Op::Reduce(reduce) = &root.op else { return Err(internal!("{root} is not a reduce")) };
+        let Op::Reduce(reduce) = &root.op else {
+            return Err(internal!("{root} is not a reduce"));
+        };
         let (arrays, initials) = root.operands.split_at(root.results.len());
         let (shape, results) =
             (func.shape(arrays[0]), func.shapes(&root.results).into_iter().cloned().collect::<Vec<_>>());
@@ -135,9 +178,9 @@ impl Elements {
     fn with_lanes<R>(&self, operands: &[Array], read: impl FnOnce(Lanes) -> R) -> R {
         match self {
             Self::Given(origins) => read(Lanes::Dense(origins[0].array(operands).bytes())),
-            Self::Computed(map) => {
-                map.sweep.feeds.with_inputs(operands, &[], |inputs| read(Lanes::Computed(&map.program, inputs)))
-            }
+            Self::Computed(map) => map.sweep.feeds.with_inputs(&|index| operands[index].bytes(), &[], |inputs| {
+                read(Lanes::Computed(&map.program, inputs))
+            }),
         }
     }
 }

@@ -60,11 +60,13 @@ impl Pass {
         let chunk = chunk.next_multiple_of(self.columns.min(BLOCK));
         let worker = || Worker::new(self, fold, size, lanes);
         threads.for_each_with(totals.chunks_mut(chunk * size).enumerate(), worker, |worker, (index, totals)| {
-            let mut done = 0;
-            while done * size < totals.len() {
-                done += worker.advance(index * chunk + done, &mut totals[done * size..]);
-            }
+            worker.complete(index * chunk, totals);
         });
+    }
+
+    /// Like [`Self::run`], on this thread.
+    pub fn run_here(self, fold: &Fold, size: usize, lanes: Lanes, totals: &mut [u8]) {
+        Worker::new(self, fold, size, lanes).complete(0, totals);
     }
 }
 
@@ -112,6 +114,14 @@ struct Worker<'a> {
 impl<'a> Worker<'a> {
     fn new(pass: Pass, fold: &'a Fold, size: usize, lanes: Lanes<'a>) -> Self {
         Self { pass, fold, size, reader: Reader::new(lanes, size), partial: Vec::new() }
+    }
+
+    /// Computes all of `totals`, which start at number `first`.
+    fn complete(&mut self, first: usize, totals: &mut [u8]) {
+        let mut done = 0;
+        while done * self.size < totals.len() {
+            done += self.advance(first + done, &mut totals[done * self.size..]);
+        }
     }
 
     /// Computes some totals, from number `first` on, into the start of `totals`. Returns how many.

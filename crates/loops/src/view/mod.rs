@@ -182,7 +182,9 @@ impl View {
             let (column, row, width) = (index[0], index[1], (sizes[0] - index[0]).min(len - done));
             let height = if width < sizes[0] { 1 } else { ((len - done) / width).min(sizes[1] - row) };
             for part in &self.parts {
-                let [across, down, ..] = &part.spans[..] else { continue };
+                let [across, down, ..] = &part.spans[..] else {
+                    continue;
+                };
                 let columns = across.range.start.max(column)..across.range.end.min(column + width);
                 let rows = down.range.start.max(row)..down.range.end.min(row + height);
                 let Some(corner) = part.element(index, 2).filter(|_| !columns.is_empty() && !rows.is_empty()) else {

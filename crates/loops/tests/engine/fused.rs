@@ -1,6 +1,6 @@
 //! Loops of several ops, and scalar regions.
 
-use simtpu_array::{Array, ArrayShape, ElementType, Numerics};
+use simtpu_array::{Array, ArrayShape, ElementType, Numerics, Scalar};
 use simtpu_ir::{BinaryOp, Builder, Concatenate, Direction, Func, Reverse, UnaryOp, Value};
 use simtpu_loops::{Loop, Region};
 use simtpu_reference::{Rng, Tolerance, assert_within, evaluate, random_array};
@@ -37,14 +37,14 @@ fn check(func: &Func) {
 #[test]
 fn random_graphs_of_arithmetic_share_registers_and_storage_safely() {
     use BinaryOp::*;
-    for seed in 0..80 {
+    for seed in 0..400 {
         let rng = &mut Rng::with_seed(seed);
         let (element, dims) =
             ([ElementType::F32, ElementType::BF16][seed as usize % 2], [[1, 70, 256, 1100][rng.usize(..4)]]);
         check(&build(element, &[&dims, &dims, &[]], |b, parameters| {
             let mut values = vec![parameters[0], parameters[1], b.broadcast_scalar(parameters[2], &dims)?];
             for _ in 0..rng.usize(1..12) {
-                let [x, y] = [(); 2].map(|()| values[rng.usize(..values.len()).max(rng.usize(..values.len()))]);
+                let [x, y] = [(); 2].map(|()| values[rng.usize(..values.len() + 2).min(values.len() - 1)]);
                 values.push(match rng.usize(..10) {
                     op @ ..6 => b.binary([Add, Subtract, Multiply, Divide, Max, Min][op], x, y)?,
                     op @ ..9 => b.unary([UnaryOp::Negate, UnaryOp::Abs, UnaryOp::Sqrt][op - 6], x)?,
@@ -52,6 +52,37 @@ fn random_graphs_of_arithmetic_share_registers_and_storage_safely() {
                 });
             }
             Ok(vec![values[values.len() - 1], values[rng.usize(..values.len())], values[rng.usize(..values.len())]])
+        }));
+    }
+}
+
+#[test]
+fn random_graphs_of_words_and_masks_keep_their_values() {
+    use BinaryOp::*;
+    for seed in 0..120 {
+        let rng = &mut Rng::with_seed(seed);
+        let element = [ElementType::U32, ElementType::S32, ElementType::S8][seed as usize % 3];
+        let dims = [[1, 16, 17, 1100][rng.usize(..4)]];
+        check(&build(element, &[&dims, &dims], |b, parameters| {
+            let (mut values, shape) = (parameters.to_vec(), b.shape(parameters[0]).clone());
+            let mut holds = b.compare(Direction::Ge, values[0], values[1])?;
+            for _ in 0..rng.usize(1..14) {
+                let (x, y, by) = (values[values.len() - 1], values[rng.usize(..values.len())], rng.i128(0..=32));
+                let [by, rest] = [by, 32 - by].map(|by| b.splat(&shape, Scalar::Int(by)).unwrap());
+                values.push(match rng.usize(..11) {
+                    op @ ..7 => b.binary([Add, Add, Subtract, Multiply, Xor, Divide, Remainder][op], y, x)?,
+                    7 | 8 => {
+                        let (high, low) = (b.binary(ShiftLeft, x, by)?, b.binary(ShiftRightLogical, x, rest)?);
+                        b.binary(Or, high, low).and_then(|rotated| b.binary(Xor, rotated, y))?
+                    }
+                    _ => {
+                        let other = b.compare(Direction::ALL[rng.usize(..6)], y, x)?;
+                        holds = b.binary([And, Or, Xor][rng.usize(..3)], holds, other)?;
+                        b.select(holds, x, y)?
+                    }
+                });
+            }
+            Ok(vec![values[values.len() - 1], holds, b.convert(holds, ElementType::BF16)?])
         }));
     }
 }
