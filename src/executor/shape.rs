@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
 use simtpu_array::{ArrayShape, BufferShape, ElementType, Layout, MemoryKind, Shape, Tree};
+use simtpu_status::limits::{MAX_TUPLE_DEPTH, MAX_TUPLE_PARTS};
 use simtpu_status::{Result, ensure, invalid};
 
 use super::abi::{List, XLA_Layout, XLA_Shape};
@@ -12,8 +13,6 @@ use crate::ffi::{or_log, raw};
 
 /// `TUPLE` in `xla.PrimitiveType`.
 const TUPLE: c_int = 13;
-/// Bounds the walk over a shape whose tuples share their elements, which could otherwise take for ever.
-const MAX_NODES: usize = 1 << 20;
 
 impl XLA_Shape {
     /// The empty tuple: what an output holds after a failure, since hosts destroy some outputs even then.
@@ -60,8 +59,8 @@ impl XLA_Shape {
 
     unsafe fn read_node(&self, depth: usize, nodes: &mut usize) -> Result<Shape> {
         *nodes += 1;
-        ensure!(depth <= Shape::MAX_DEPTH, "tuples nest more than {} deep", Shape::MAX_DEPTH);
-        ensure!(*nodes <= MAX_NODES, "the shape has more than {MAX_NODES} parts");
+        ensure!(depth <= MAX_TUPLE_DEPTH, "tuples nest more than {MAX_TUPLE_DEPTH} deep");
+        ensure!(*nodes <= MAX_TUPLE_PARTS, "the shape has more than {MAX_TUPLE_PARTS} parts");
         // SAFETY: as for `read`.
         unsafe {
             if self.element_type != TUPLE {

@@ -42,7 +42,7 @@ impl Optional<MemoryLayout> {
         let mut layout = Layout::untiled(given.minor_to_major.get("minor_to_major")?.iter().copied());
         let mut next = given.tile_dims;
         for &rank in given.tile_ranks.get("tile_dim_sizes")? {
-            ensure!(rank <= simtpu_array::MAX_RANK, "a tile cannot have {rank} dimensions");
+            ensure!(rank <= simtpu_status::limits::MAX_RANK, "a tile cannot have {rank} dimensions");
             // SAFETY: the host promises the dimensions of its tiles, one tile after another.
             layout.tiles.push(Tile::from_slice(unsafe { raw::slice(next, rank, "tile_dims") }?));
             next = next.wrapping_add(rank);

@@ -22,6 +22,8 @@ pub static LOADED: HandleMap<PjrtLoaded, Loaded> = HandleMap::new("loaded execut
 
 /// A program that touches at most this many elements ends sooner than another thread would wake up for it.
 const BRIEF_ELEMENTS: usize = 1 << 15;
+/// A run on the host's thread must fit the host's stack, which may be small.
+const BRIEF_DEPTH: usize = 4;
 
 pub struct Loaded {
     pub client: Arc<Client>,
@@ -68,6 +70,9 @@ impl Loaded {
 
 fn is_brief(executable: &simtpu_runtime::Executable) -> bool {
     let main = &executable.module().main;
+    if main.depth() > BRIEF_DEPTH {
+        return false;
+    }
     let mut budget = BRIEF_ELEMENTS / executable.grid().core_count();
     let within_budget = main.visit(&mut |func, node| {
         let elements = node.operands.iter().chain(&node.results).map(|&value| func.shape(value).element_count() + 1);

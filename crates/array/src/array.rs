@@ -287,7 +287,8 @@ mod tests {
 
     #[test]
     fn an_array_too_large_for_the_host_is_an_error() {
-        let error = Array::zeroed(ArrayShape::new(ElementType::C128, [crate::MAX_ELEMENTS])).unwrap_err();
+        let error =
+            Array::zeroed(ArrayShape::new(ElementType::C128, [simtpu_status::limits::MAX_ELEMENTS])).unwrap_err();
         assert_eq!(error.code(), simtpu_status::Code::ResourceExhausted);
     }
 }

@@ -1,8 +1,9 @@
 //! Shapes as hosts see them: with tuples, dynamic dimensions, layouts and memory kinds.
 
+use simtpu_status::limits::MAX_RANK;
 use std::fmt;
 
-use crate::{Array, ArrayShape, Commas, Layout, MAX_RANK, Tree};
+use crate::{Array, ArrayShape, Commas, Layout, Tree};
 
 /// What XLA calls a shape.
 pub type Shape = Tree<BufferShape>;

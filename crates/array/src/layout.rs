@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use simtpu_status::limits::MAX_ELEMENTS;
 use simtpu_status::{Result, ensure};
 use smallvec::{SmallVec, smallvec};
 
-use crate::{ArrayShape, Commas, Dims, ElementType, MAX_ELEMENTS, is_permutation};
+use crate::{ArrayShape, Commas, Dims, ElementType, is_permutation};
 
 /// The sizes of a tile, which covers the minor-most dimensions, with the major one first.
 pub type Tile = SmallVec<[usize; 2]>;

@@ -31,7 +31,7 @@ pub use native::{Native, c64, c128};
 pub use numerics::Numerics;
 pub use placeholder::MOST_DRY_BYTES;
 pub use scalar::Scalar;
-pub use shape::{ArrayShape, Commas, Dims, MAX_ELEMENTS, MAX_RANK, for_each_index, is_permutation};
+pub use shape::{ArrayShape, Commas, Dims, for_each_index, is_permutation};
 pub use storage::check_host_memory;
 pub use strided::{Strided, Strides, copy_strided};
 pub use tree::Tree;

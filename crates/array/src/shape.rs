@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use simtpu_status::limits::{MAX_ELEMENTS, MAX_RANK};
 use simtpu_status::{Result, ensure};
 use smallvec::SmallVec;
 
@@ -9,10 +10,6 @@ use crate::ElementType;
 
 /// Sizes of dimensions, or a list of axes.
 pub type Dims = SmallVec<[usize; 4]>;
-
-pub const MAX_RANK: usize = 64;
-/// Far beyond any slice's memory, and low enough that no size in bits overflows.
-pub const MAX_ELEMENTS: usize = 1 << 48;
 
 #[derive(PartialEq, Eq, Hash)]
 pub struct ArrayShape {
@@ -91,8 +88,10 @@ impl ArrayShape {
 
     /// The row-major distance between neighbours along each axis, in elements.
     pub fn strides(&self) -> Dims {
-        let mut strides = self.dims.clone();
-        strides.iter_mut().rev().fold(1, |stride, dim| stride * std::mem::replace(dim, stride));
+        let mut strides = Dims::from_elem(1, self.rank());
+        for axis in (1..self.rank()).rev() {
+            strides[axis - 1] = strides[axis] * self.dims[axis];
+        }
         strides
     }
 }

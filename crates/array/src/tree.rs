@@ -12,12 +12,17 @@ pub enum Tree<T> {
 }
 
 impl<T> Tree<T> {
-    /// The deepest nesting that readers accept, which keeps recursion over a tree off the end of the stack.
-    pub const MAX_DEPTH: usize = 64;
-
     /// A tuple of leaves.
     pub fn flat(leaves: impl IntoIterator<Item = T>) -> Self {
         Self::Tuple(leaves.into_iter().map(Self::Leaf).collect())
+    }
+
+    /// One leaf as it is, and any other number as a tuple.
+    pub fn bundle(leaves: impl IntoIterator<Item = T>) -> Self {
+        match <[T; 1]>::try_from(Vec::from_iter(leaves)) {
+            Ok([only]) => Self::Leaf(only),
+            Err(leaves) => Self::flat(leaves),
+        }
     }
 
     pub fn as_leaf(&self) -> Option<&T> {

@@ -44,7 +44,7 @@ enum Input<'a> {
 impl Exec {
     pub fn start(self) -> Result<ExitCode, Failure> {
         let settings = self.settings.for_one_process()?;
-        let bytes = files::read(&self.program)?;
+        let bytes = files::read_program(&self.program)?;
         let (bytes, inputs) = match Exported::read(&bytes) {
             Some(exported) => (exported.module.to_vec(), self.inputs_of(&exported)?),
             None => (bytes, self.arguments.iter().map(|path| Input::File(path)).collect()),

@@ -1,16 +1,31 @@
 //! Reading files, and writing them whole or not at all.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use simtpu_status::Result;
+use simtpu_runtime::Source;
+use simtpu_status::limits::MAX_PROGRAM_BYTES;
+use simtpu_status::{Context, Result};
 use tempfile::TempPath;
 
 use crate::failure::cannot;
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).map_err(cannot(format_args!("read {}", path.display())))
+}
+
+/// Reads no more than a program may have, even from a pipe that never ends.
+pub fn read_program(path: &Path) -> Result<Vec<u8>> {
+    let length = fs::metadata(path).map_or(0, |metadata| metadata.len() as usize);
+    Source::check_length(length).context(|| path.display())?;
+    let read = || -> io::Result<_> {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(length)?;
+        File::open(path)?.take(MAX_PROGRAM_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    read().map_err(cannot(format_args!("read {}", path.display())))
 }
 
 /// Files that get their names only once all have been written. Dropping the batch leaves nothing behind.
@@ -20,13 +35,9 @@ pub struct Batch(Vec<(TempPath, PathBuf)>);
 impl Batch {
     pub fn add(&mut self, folder: &Path, name: &str, bytes: &[u8]) -> Result<()> {
         let path = folder.join(name);
-        let written = fs::create_dir_all(folder).and_then(|()| {
-            // Unlike a plain temporary file, this one gets the permissions that the user's umask asks for.
-            let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-            file.as_file_mut().write_all(bytes).map(|()| file.into_temp_path())
-        });
+        let written = fs::create_dir_all(folder).and_then(|()| simtpu_files::draft(&path, bytes));
         let written = written.map_err(cannot(format_args!("write {}", path.display())))?;
-        self.0.push((written, path));
+        self.0.push((written.into_temp_path(), path));
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use simtpu::{CompileOptions, Platform, TpuBuffer, TpuClient, TpuDevice, TpuExecutable};
 use simtpu_array::{Literal, Tree};
-use simtpu_ir::{Grid, Module, Op, Peer, RecvOp, SendOp, Sharding};
+use simtpu_ir::{Grid, Module, Op, Peer, RecvOp, SendOp, Sharding, check_growth};
 use simtpu_runtime::{Executable, Settings, Source, Target};
 use simtpu_status::{Result, ensure, invalid, unsupported};
 
@@ -17,6 +17,7 @@ pub struct Program {
 impl Program {
     pub fn read(bytes: Vec<u8>) -> Result<Self> {
         ensure!(!crate::npy::is_npy(&bytes), "this is an array. The program comes first, and then its arguments");
+        check_growth(0, bytes.len())?;
         let source = Source::from(bytes);
         let module = source.read()?;
         module.main.visit(&mut |_, node| match host_need(&node.op) {
@@ -43,10 +44,12 @@ impl Program {
 
     /// From the arguments of each core to the result of each.
     pub fn run_cores(&self, grid: Grid, settings: &Variables, arguments: &[Vec<Literal>]) -> Result<Vec<Literal>> {
+        let grid = simtpu::Grid { replicas: grid.replicas, partitions: grid.partitions };
         let options = CompileOptions { grid: Some(grid), ..CompileOptions::default() };
         let executable = TpuExecutable::compile(&open(settings)?, self.source.bytes(), &options)?;
         let upload = |(device, arguments): (&TpuDevice, &Vec<Literal>)| -> Result<Vec<_>> {
-            arguments.iter().map(|argument| TpuBuffer::from_literal(device, &argument.clone().into())).collect()
+            let literals = arguments.iter().cloned().map(simtpu::Literal::from_arrays);
+            literals.map(|literal| TpuBuffer::from_literal(device, &literal)).collect()
         };
         let buffers = executable.local_devices().iter().zip(arguments).map(upload).collect::<Result<Vec<_>>>()?;
         let lent: Vec<Vec<_>> = buffers.iter().map(|buffers| buffers.iter().collect()).collect();

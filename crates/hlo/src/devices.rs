@@ -1,14 +1,63 @@
 //! Lists of devices: assignments, meshes and groups, and the short forms in which XLA spells them.
 
-use simtpu_array::{ArrayShape, Commas, Dims, ElementType, MAX_RANK, for_each_index, is_permutation};
-use simtpu_ir::{AxisRef, AxisRefs, DeviceAssignment, Grid, Mesh, MeshAxis, Tiling};
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use prost::Message;
+use rustc_hash::FxHashMap;
+use simtpu_array::{ArrayShape, Commas, Dims, ElementType, for_each_index, is_permutation};
+use simtpu_ir::{AxisRef, AxisRefs, Budget, DeviceAssignment, Grid, Mesh, MeshAxis, Tiling};
+use simtpu_status::limits::{MAX_DEVICES, MAX_RANK};
 use simtpu_status::{Result, ensure, invalid};
 
 use crate::proto::{AxisRefProto, ComputationDevice, DeviceAssignmentProto, HloInstructionProto, MeshProto};
 use crate::shape::{natural, unsigned};
 
-/// Several times the cores of the largest pod. A few bytes of input can ask for a list this long.
-const MAX_DEVICES: usize = 1 << 16;
+type GroupIds = Arc<[Vec<usize>]>;
+
+/// The meshes and groups of one program. A few bytes can stand for a long list, so each is written out only once.
+#[derive(Default)]
+pub struct DeviceLists {
+    meshes: RefCell<FxHashMap<Vec<u8>, Arc<Mesh>>>,
+    groups: RefCell<FxHashMap<Vec<u8>, GroupIds>>,
+    budget: RefCell<Budget>,
+}
+
+impl DeviceLists {
+    /// `spelling` tells the mesh that `make` gives from all others.
+    pub(crate) fn mesh(&self, spelling: Vec<u8>, make: impl FnOnce() -> Result<Mesh>) -> Result<Arc<Mesh>> {
+        self.intern(&self.meshes, spelling, || make().map(|mesh| (mesh.size(), Arc::new(mesh))))
+    }
+
+    /// The groups of a collective, from whichever field holds them.
+    pub(crate) fn groups(&self, instruction: &HloInstructionProto) -> Result<GroupIds> {
+        let fields = HloInstructionProto {
+            replica_groups: instruction.replica_groups.clone(),
+            collective_device_list: instruction.collective_device_list.clone(),
+            iota_collective_device_list: instruction.iota_collective_device_list.clone(),
+            mesh_axes_replica_group_list: instruction.mesh_axes_replica_group_list.clone(),
+            ..Default::default()
+        };
+        let make = || replica_groups(&fields).map(|groups| (groups.iter().map(Vec::len).sum(), groups.into()));
+        self.intern(&self.groups, fields.encode_to_vec(), make)
+    }
+
+    /// `make` also counts the devices.
+    fn intern<T: Clone>(
+        &self,
+        known: &RefCell<FxHashMap<Vec<u8>, T>>,
+        spelling: Vec<u8>,
+        make: impl FnOnce() -> Result<(usize, T)>,
+    ) -> Result<T> {
+        if let Some(list) = known.borrow().get(&spelling) {
+            return Ok(list.clone());
+        }
+        let (count, list) = make()?;
+        self.budget.borrow_mut().spend_items(count, "lists of devices")?;
+        known.borrow_mut().insert(spelling, list.clone());
+        Ok(list)
+    }
+}
 
 pub fn assignment_from_proto(proto: &DeviceAssignmentProto) -> Result<DeviceAssignment> {
     let grid = Grid::checked(proto.replica_count.into(), proto.computation_count.into())?;
@@ -95,8 +144,7 @@ pub(crate) fn partitions_along(mesh: &Mesh, parts: &[AxisRef]) -> Vec<usize> {
     positions.into_iter().map(|position| mesh.partition_at(position)).collect()
 }
 
-/// The groups of a collective, from whichever field holds them.
-pub(crate) fn replica_groups(instruction: &HloInstructionProto) -> Result<Vec<Vec<usize>>> {
+fn replica_groups(instruction: &HloInstructionProto) -> Result<Vec<Vec<usize>>> {
     let list = instruction.collective_device_list.as_deref();
     let nested_iota = list.and_then(|list| list.iota_replica_group_list.as_ref());
     if let Some(iota) = instruction.iota_collective_device_list.as_deref().or(nested_iota) {

@@ -23,16 +23,16 @@ mod shape;
 mod sharding;
 mod text;
 
-pub use devices::{assignment_from_proto, assignment_to_proto};
+pub use devices::{DeviceLists, assignment_from_proto, assignment_to_proto};
 pub use literal::{literal_from_proto, literal_to_proto};
-pub use shape::{layout_from_proto, layout_to_proto, shape_from_proto, shape_to_proto};
-pub use sharding::{leaf_shardings_from_proto, leaf_shardings_to_proto, sharding_from_proto, sharding_to_proto};
+pub use shape::{shape_from_proto, shape_to_proto};
+pub use sharding::{leaf_shardings_from_proto, leaf_shardings_to_proto, sharding_to_proto};
 use simtpu_ir::{Grid, Module};
 use simtpu_status::Result;
 pub use text::{parse_layout, parse_literal, parse_op_sharding, parse_shape};
 
 use crate::export::{Style, export};
-use crate::proto::{HloModuleProto, HloProto};
+use crate::proto::{HloModuleProto, HloProto, weight};
 use crate::text::Printer;
 
 /// Reads a program as XLA prints it. The header may be left out, and the entry's instructions may stand bare.
@@ -54,17 +54,13 @@ pub fn decode(bytes: &[u8]) -> Result<Module> {
 
 /// [`decode`], for the cores that run the program, which a proto does not say.
 pub fn decode_for(bytes: &[u8], grid: Grid) -> Result<Module> {
+    [&weight::MODULE, &weight::WRAPPED_MODULE].into_iter().try_for_each(|schema| schema.check(bytes))?;
     let wrapped = || proto::decode::<HloProto>(bytes).ok()?.hlo_module.filter(|module| !module.computations.is_empty());
     let module = match proto::decode::<HloModuleProto>(bytes) {
         Ok(module) if !module.computations.is_empty() => module,
         other => wrapped().map_or(other, Ok)?,
     };
     import::import(&module, grid, &|_| None)
-}
-
-/// The module's grid is that of one core.
-pub fn from_proto(proto: &HloModuleProto) -> Result<Module> {
-    import::import(proto, Grid::SINGLE, &|_| None)
 }
 
 /// The program in a form that XLA reads.

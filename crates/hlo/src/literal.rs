@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
 use simtpu_array::{Array, BufferShape, Dims, ElementType, Kind, Literal, Strided, Tree};
+use simtpu_status::limits::MAX_TUPLE_DEPTH;
 use simtpu_status::{Result, ensure, invalid};
 
 use crate::proto::{LiteralProto, ShapeProto};
@@ -81,7 +82,7 @@ fn nested_literal(proto: &LiteralProto, depth: usize) -> Result<Literal> {
     if shape.element_type != ShapeProto::TUPLE {
         return array_from_proto(proto, buffer_from_proto(shape)?).map(Tree::Leaf);
     }
-    ensure!(depth < Literal::MAX_DEPTH, "tuples nest deeper than the limit of {}", Literal::MAX_DEPTH);
+    ensure!(depth < MAX_TUPLE_DEPTH, "tuples nest deeper than the limit of {MAX_TUPLE_DEPTH}");
     proto.tuple_literals.iter().map(|child| nested_literal(child, depth + 1)).collect::<Result<_>>().map(Tree::Tuple)
 }
 

@@ -1,6 +1,7 @@
 //! Shapes and layouts, to and from their protos.
 
 use simtpu_array::{ArrayShape, BufferShape, ElementType, Layout, MemoryKind, Shape, Tree};
+use simtpu_status::limits::MAX_TUPLE_DEPTH;
 use simtpu_status::{Result, ensure, invalid};
 
 use crate::proto::{LayoutProto, ShapeProto, TileProto};
@@ -17,7 +18,7 @@ fn nested_shape(proto: &ShapeProto, depth: usize) -> Result<Shape> {
     if proto.element_type != ShapeProto::TUPLE {
         return buffer_from_proto(proto).map(Tree::Leaf);
     }
-    ensure!(depth < Shape::MAX_DEPTH, "tuples nest deeper than the limit of {}", Shape::MAX_DEPTH);
+    ensure!(depth < MAX_TUPLE_DEPTH, "tuples nest deeper than the limit of {MAX_TUPLE_DEPTH}");
     proto.tuple_shapes.iter().map(|child| nested_shape(child, depth + 1)).collect::<Result<_>>().map(Tree::Tuple)
 }
 
@@ -73,7 +74,7 @@ pub(crate) fn buffer_to_proto(buffer: &BufferShape) -> ShapeProto {
 }
 
 /// The caller [checks](Layout::check) the layout against its array.
-pub fn layout_from_proto(proto: &LayoutProto) -> Result<Layout> {
+pub(crate) fn layout_from_proto(proto: &LayoutProto) -> Result<Layout> {
     Ok(Layout {
         minor_to_major: unsigned(&proto.minor_to_major)?,
         tiles: proto.tiles.iter().map(|tile| unsigned(&tile.dimensions)).collect::<Result<_>>()?,
@@ -81,7 +82,7 @@ pub fn layout_from_proto(proto: &LayoutProto) -> Result<Layout> {
     })
 }
 
-pub fn layout_to_proto(layout: &Layout) -> LayoutProto {
+fn layout_to_proto(layout: &Layout) -> LayoutProto {
     LayoutProto {
         minor_to_major: signed(&layout.minor_to_major),
         tiles: layout.tiles.iter().map(|tile| TileProto { dimensions: signed(tile) }).collect(),

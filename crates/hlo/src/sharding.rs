@@ -2,24 +2,26 @@
 
 use std::sync::Arc;
 
-use simtpu_array::{ArrayShape, Dims, MAX_RANK, Shape, Tree};
+use prost::Message;
+use simtpu_array::{ArrayShape, Dims, Shape, Tree};
 use simtpu_ir::{AxisRefs, DimSharding, Mesh, MeshAxis, Sharding, Tiling};
+use simtpu_status::limits::MAX_RANK;
 use simtpu_status::{Result, ensure, invalid};
 
-use crate::devices::{axes_from_proto, iota_devices, mesh_from_proto, partitions_along};
+use crate::devices::{DeviceLists, axes_from_proto, iota_devices, mesh_from_proto, partitions_along};
 use crate::proto::{NamedShardingProto, OpSharding};
 use crate::shape::{natural, signed, unsigned};
 
 /// The sharding of one array. `None` where the proto leaves it open, or says that the array is already a shard.
-pub fn sharding_from_proto(proto: &OpSharding, shape: &ArrayShape) -> Result<Option<Sharding>> {
+fn sharding_from_proto(proto: &OpSharding, shape: &ArrayShape, lists: &DeviceLists) -> Result<Option<Sharding>> {
     let sharding = match (&proto.named_sharding, proto.kind, &proto.tile_assignment_devices[..]) {
         (Some(named), ..) if !named.manual_axes.is_empty() => return Ok(None),
-        (Some(named), ..) => named_from_proto(named, shape.rank())?,
+        (Some(named), ..) => named_from_proto(named, shape.rank(), lists)?,
         (_, OpSharding::UNKNOWN | OpSharding::MANUAL, _) => return Ok(None),
         (_, OpSharding::TILED, _) if proto.last_tile_dims.contains(&OpSharding::MANUAL) => return Ok(None),
         (_, OpSharding::REPLICATED, _) => Sharding::replicated(shape.rank()),
         (_, OpSharding::MAXIMAL, &[device]) => Sharding::Maximal(natural(device)?),
-        (_, OpSharding::TILED, _) => Sharding::Tiled(tiling_from_proto(proto)?),
+        (_, OpSharding::TILED, _) => Sharding::Tiled(tiling_from_proto(proto, lists)?),
         (_, OpSharding::UNREDUCED, _) => return Err(invalid!("an unreduced sharding must list its devices")),
         _ => return Err(invalid!("the sharding of {shape} is not one of a single array")),
     };
@@ -28,14 +30,18 @@ pub fn sharding_from_proto(proto: &OpSharding, shape: &ArrayShape) -> Result<Opt
 }
 
 /// A sharding per leaf, from a tuple of them or from one for all.
-pub fn leaf_shardings_from_proto(proto: &OpSharding, leaves: &[&ArrayShape]) -> Result<Vec<Option<Sharding>>> {
+pub fn leaf_shardings_from_proto(
+    proto: &OpSharding,
+    leaves: &[&ArrayShape],
+    lists: &DeviceLists,
+) -> Result<Vec<Option<Sharding>>> {
     if proto.kind != OpSharding::TUPLE {
-        return leaves.iter().map(|leaf| sharding_from_proto(proto, leaf)).collect();
+        return leaves.iter().map(|leaf| sharding_from_proto(proto, leaf, lists)).collect();
     }
     // An empty tuple has a sharding of its own.
     let count = proto.tuple_shardings.len();
     ensure!(count == leaves.len() || leaves.is_empty(), "{count} shardings are given for {} arrays", leaves.len());
-    proto.tuple_shardings.iter().zip(leaves).map(|(proto, leaf)| sharding_from_proto(proto, leaf)).collect()
+    proto.tuple_shardings.iter().zip(leaves).map(|(proto, leaf)| sharding_from_proto(proto, leaf, lists)).collect()
 }
 
 /// The sharding of a value of this shape, if any of its leaves has one.
@@ -54,19 +60,22 @@ pub fn leaf_shardings_to_proto<'s>(
     }))
 }
 
-fn tiling_from_proto(proto: &OpSharding) -> Result<Tiling> {
+fn tiling_from_proto(proto: &OpSharding, lists: &DeviceLists) -> Result<Tiling> {
     let counts: Dims = unsigned(&proto.tile_assignment_dimensions)?;
     let extra = if proto.replicate_on_last_tile_dim { &[OpSharding::REPLICATED] } else { &proto.last_tile_dims[..] };
     let rank = counts.len().checked_sub(extra.len()).filter(|&rank| rank <= MAX_RANK);
     let rank = rank.ok_or_else(|| invalid!("a sharding has the wrong number of tile dimensions"))?;
-    let devices = match proto.iota_reshape_dims[..] {
-        [] => unsigned(&proto.tile_assignment_devices)?,
-        _ => iota_devices(&proto.iota_reshape_dims, &proto.iota_transpose_perm)?,
-    };
-    ensure!(!devices.is_empty(), "a tiled sharding lists no devices");
     let split: Dims = (0..counts.len()).filter(|&dim| counts[dim] != 1).collect();
-    let axes = split.iter().map(|&dim| MeshAxis { name: format!("tile{dim}").into(), size: counts[dim] });
-    let mut tiling = Tiling::replicated(Arc::new(Mesh::new(axes.collect(), devices)?), rank);
+    let mesh = lists.mesh([b"tiles", &proto.encode_to_vec()[..]].concat(), || {
+        let devices = match proto.iota_reshape_dims[..] {
+            [] => unsigned(&proto.tile_assignment_devices)?,
+            _ => iota_devices(&proto.iota_reshape_dims, &proto.iota_transpose_perm)?,
+        };
+        ensure!(!devices.is_empty(), "a tiled sharding lists no devices");
+        let axes = split.iter().map(|&dim| MeshAxis { name: format!("tile{dim}").into(), size: counts[dim] });
+        Mesh::new(axes.collect(), devices)
+    })?;
+    let mut tiling = Tiling::replicated(mesh, rank);
     for (axis, &dim) in split.iter().enumerate() {
         let part = tiling.mesh.whole(axis);
         match tiling.dims.get_mut(dim) {
@@ -79,12 +88,13 @@ fn tiling_from_proto(proto: &OpSharding) -> Result<Tiling> {
 }
 
 /// The result is not yet [checked](Sharding::check).
-pub(crate) fn named_from_proto(proto: &NamedShardingProto, rank: usize) -> Result<Sharding> {
+pub(crate) fn named_from_proto(proto: &NamedShardingProto, rank: usize, lists: &DeviceLists) -> Result<Sharding> {
     let mesh = proto.mesh.as_ref().ok_or_else(|| invalid!("a sharding has no mesh"))?;
     if let ([], &[device]) = (&mesh.axes[..], &mesh.device_ids[..]) {
         return Ok(Sharding::Maximal(natural(device)?));
     }
-    let mut tiling = Tiling::replicated(Arc::new(mesh_from_proto(mesh)?), rank);
+    let mesh = lists.mesh([b"named", &mesh.encode_to_vec()[..]].concat(), || mesh_from_proto(mesh))?;
+    let mut tiling = Tiling::replicated(mesh, rank);
     tiling.unreduced = axes_from_proto(&tiling.mesh, &proto.unreduced_axes)?;
     let count = proto.dim_shardings.len();
     ensure!(count == 0 || count == rank, "a sharding of {count} dimensions is given for an array of rank {rank}");

@@ -4,15 +4,14 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use simtpu_array::{ArrayShape, Commas};
+use simtpu_status::limits::{MAX_DEPTH, MAX_EDGES, MAX_NODES};
 use simtpu_status::{Result, ensure, internal};
 
 use crate::func::ValueData;
-use crate::{Func, Node, NodeInfo, Op, Shapes, Sharding, Value, Values};
+use crate::{Func, Node, NodeInfo, Op, Shapes, Sharding, Value, Values, check_growth};
 
-/// How deep calls and regions may nest. Passes recurse over them.
-pub const MAX_DEPTH: usize = 200;
-/// How many nodes a program may have once its calls are inlined.
-pub const MAX_NODES: usize = 1 << 24;
+/// About what compiling takes for each value of a program, over all passes.
+const BYTES_PER_VALUE: usize = 512;
 
 /// A function under construction. It derefs to the part that is built, so a pass can look at what it has made.
 pub struct Builder {
@@ -31,6 +30,7 @@ impl Builder {
             results: Vec::new(),
             depth: 0,
             inlined_len: 0,
+            inlined_edges: 0,
             has_effects: false,
         };
         Self { func, info: Arc::default(), after: Vec::new() }
@@ -102,12 +102,22 @@ impl Builder {
     pub(crate) fn push(&mut self, op: Op, operands: &[Value], shapes: Shapes) -> Result<Values> {
         let func = &mut self.func;
         func.inlined_len += 1;
+        func.inlined_edges += operands.len() + shapes.len() + self.after.len();
         for region in op.regions() {
             func.depth = func.depth.max(region.depth + 1);
             func.inlined_len += region.inlined_len;
+            func.inlined_edges += region.inlined_edges;
         }
         ensure!(func.depth <= MAX_DEPTH, "calls and regions nest more than {MAX_DEPTH} deep, which is the limit");
-        ensure!(func.inlined_len <= MAX_NODES, "the program has more than {MAX_NODES} ops once calls are inlined");
+        ensure!(
+            func.inlined_len <= MAX_NODES,
+            "the program has more than {MAX_NODES} ops once calls are inlined, which is the limit"
+        );
+        ensure!(
+            func.inlined_edges <= MAX_EDGES,
+            "the program's ops have more than {MAX_EDGES} operands and results once calls are inlined, which is the limit"
+        );
+        check_growth(func.values.len() * BYTES_PER_VALUE, (func.values.len() + shapes.len()) * BYTES_PER_VALUE)?;
         func.has_effects |= op.has_effects();
 
         let producer = Some(func.nodes.len() as u32);

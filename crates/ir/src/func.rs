@@ -1,5 +1,6 @@
 //! Functions, their nodes and their values.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use simtpu_array::{Array, ArrayShape, Commas};
 use smallvec::SmallVec;
 
-use crate::{AxisMap, BinaryOp, Op, Sharding};
+use crate::{AxisMap, BinaryOp, Op, RecvOp, SendOp, Sharding};
 
 /// A value of one function. Values are numbered densely, so a side table is a `Vec`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -76,9 +77,10 @@ pub struct Func {
     pub(crate) parameters: Vec<Value>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) results: Vec<Value>,
-    /// How deep regions nest in it.
     pub(crate) depth: usize,
     pub(crate) inlined_len: usize,
+    /// The operands, results and control edges of those nodes.
+    pub(crate) inlined_edges: usize,
     pub(crate) has_effects: bool,
 }
 
@@ -150,6 +152,11 @@ impl Func {
         self.has_effects
     }
 
+    /// How deep regions nest in it.
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
     /// The number of nodes at any depth, counting a shared region once per use.
     pub fn inlined_len(&self) -> usize {
         self.inlined_len
@@ -161,6 +168,25 @@ impl Func {
             visit(self, node)?;
             node.op.regions().iter().try_for_each(|region| region.visit(visit))
         })
+    }
+
+    /// [`Self::visit`], for a visitor that cannot fail.
+    pub fn for_each_node(&self, mut visit: impl FnMut(&Func, &Node)) {
+        let Ok(()) = self.visit(&mut |func, node| {
+            visit(func, node);
+            Ok::<_, Infallible>(())
+        });
+    }
+
+    /// The greatest channel of a send or a receive at any depth, and at least 0. Those above it are free.
+    pub fn last_channel(&self) -> i64 {
+        let mut last = 0;
+        self.for_each_node(|_, node| {
+            if let Op::Send(SendOp { channel, .. }) | Op::Recv(RecvOp { channel, .. }) = node.op {
+                last = last.max(channel);
+            }
+        });
+        last
     }
 
     /// Whether `test` holds for a node at any depth.
@@ -221,6 +247,13 @@ impl fmt::Display for Location {
 }
 
 impl NodeInfo {
+    /// The [`Self::accurate_bits`] that a tolerance asks of results near 1. One that allows an error in the last place
+    /// asks nothing impossible.
+    pub fn bits_to_meet(absolute: f64, relative: f64, ulps: i64) -> Option<u16> {
+        let tolerance = absolute.max(relative);
+        (tolerance > 0.0 && ulps == 0).then(|| (-tolerance.log2()).ceil() as u16)
+    }
+
     /// How an error names a node that applies `op`: "dot `dot.3` at model.py:12".
     pub fn describe(&self, op: &str) -> String {
         let name = self.name.as_ref().or(self.scope.as_ref()).map(|name| format!(" `{name}`"));

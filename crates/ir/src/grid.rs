@@ -3,10 +3,8 @@
 use std::sync::Arc;
 
 use simtpu_array::Commas;
+use simtpu_status::limits::MAX_DEVICES;
 use simtpu_status::{Result, ensure};
-
-/// More than the largest pod has.
-pub const MAX_CORES: usize = 1 << 20;
 
 /// A program runs once per replica and partition. These cores are numbered replica by replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,9 +19,9 @@ impl Grid {
     /// For counts from a host or a file.
     pub fn checked(replicas: i64, partitions: i64) -> Result<Self> {
         ensure!(
-            replicas > 0 && partitions > 0 && replicas.saturating_mul(partitions) <= MAX_CORES as i64,
+            replicas > 0 && partitions > 0 && replicas.saturating_mul(partitions) <= MAX_DEVICES as i64,
             "a program cannot run as {replicas} replicas of {partitions} partitions: each count must be at least 1, \
-             and their product at most {MAX_CORES}"
+             and their product at most {MAX_DEVICES}"
         );
         Ok(Self { replicas: replicas as usize, partitions: partitions as usize })
     }

@@ -10,6 +10,7 @@
 
 mod axes;
 mod batch_norm;
+mod budget;
 mod builder;
 mod formula;
 mod func;
@@ -22,10 +23,11 @@ mod shorthand;
 
 pub use axes::{AxisMap, Factor, FactorKind, Factors};
 pub use batch_norm::{BatchNorm, BatchNormPhase};
-pub use builder::{Builder, MAX_DEPTH, MAX_NODES};
+pub use budget::{Budget, check_growth};
+pub use builder::Builder;
 pub use formula::{Formula, Operand, Term};
 pub use func::{Func, Location, Node, NodeInfo, Placement, Value, Values};
-pub use grid::{DeviceAssignment, Grid, Groups, IdSpace, MAX_CORES, Pairs};
+pub use grid::{DeviceAssignment, Grid, Groups, IdSpace, Pairs};
 pub use module::{Alias, Module, OpenLayouts};
 pub use op::*;
 pub use sharding::{AxisRef, AxisRefs, DimSharding, Mesh, MeshAxis, Sharding, Tiling};

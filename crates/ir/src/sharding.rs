@@ -5,10 +5,9 @@
 use std::sync::Arc;
 
 use simtpu_array::{ArrayShape, Dims};
+use simtpu_status::limits::{MAX_DEVICES, MAX_RANK};
 use simtpu_status::{Result, ensure};
 use smallvec::SmallVec;
-
-use crate::MAX_CORES;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct MeshAxis {
@@ -27,8 +26,9 @@ pub struct Mesh {
 impl Mesh {
     /// `partitions` lists the partition at each row-major position, or is empty for the natural order.
     pub fn new(axes: Vec<MeshAxis>, mut partitions: Vec<usize>) -> Result<Self> {
+        ensure!(axes.len() <= MAX_RANK, "a mesh has {} axes, and the limit is {MAX_RANK}", axes.len());
         let size = axes.iter().fold(1usize, |size, axis| size.saturating_mul(axis.size));
-        ensure!((1..=MAX_CORES).contains(&size), "a mesh has {size} devices, and must have from 1 to {MAX_CORES}");
+        ensure!((1..=MAX_DEVICES).contains(&size), "a mesh has {size} devices, and must have from 1 to {MAX_DEVICES}");
         let mut sorted = partitions.clone();
         sorted.sort_unstable();
         ensure!(
@@ -160,6 +160,11 @@ impl Sharding {
     /// Every partition holds the whole array, whatever the mesh.
     pub fn replicated(rank: usize) -> Self {
         Self::Tiled(Tiling::replicated(Arc::default(), rank))
+    }
+
+    /// Whether some dimension has more than one shard.
+    pub fn splits(&self) -> bool {
+        matches!(self, Self::Tiled(tiling) if tiling.dims.iter().any(|dim| dim.shard_count() > 1))
     }
 
     pub fn check(&self, shape: &ArrayShape) -> Result<()> {

@@ -4,7 +4,7 @@
 //! and takes the next name: `run.json`, `run.2.json`, `run.3.json`.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 use std::time::SystemTime;
@@ -104,9 +104,7 @@ fn try_claim(
 /// The report in a locked file beside `path`.
 fn draft(path: &Path, is_page: bool, report: &Report) -> io::Result<NamedTempFile> {
     let text = if is_page { page::render(report) } else { serde_json::to_string_pretty(report)? + "\n" };
-    // Unlike a plain temporary file, this one gets the permissions that the user's umask asks for.
-    let mut draft = tempfile::Builder::new().make_in(path.parent().unwrap_or(path), |path| File::create_new(path))?;
-    draft.write_all(text.as_bytes())?;
+    let draft = simtpu_files::draft(path, text.as_bytes())?;
     // The file system's own clock may lag, or be another machine's.
     draft.as_file().set_modified(SystemTime::now()).ok();
     draft.as_file().try_lock().ok();

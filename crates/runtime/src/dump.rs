@@ -1,7 +1,5 @@
 //! `SIMTPU_DUMP`: each program that runs as HLO text, and each core's part in each run as an `HloSnapshot`.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
@@ -79,12 +77,7 @@ impl Dump {
     /// The file appears whole or not at all.
     fn write(&self, name: &str, bytes: &[u8]) {
         let path = self.folder.join(name);
-        let temporary = tempfile::Builder::new().make_in(&self.folder, |path| File::create_new(path));
-        let written = temporary.and_then(|mut file| {
-            file.write_all(bytes)?;
-            Ok(file.persist(&path)?)
-        });
-        if let Err(why) = written {
+        if let Err(why) = simtpu_files::draft(&path, bytes).and_then(|draft| Ok(draft.persist(&path)?)) {
             tracing::error!("SIMTPU_DUMP: cannot write {}: {why}", path.display());
         }
     }

@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::pipeline::{self, CoreProgram, Lowered};
 use crate::plan::{HostTransfer, Plan};
+use crate::stack::{Deep, on_deep_stack};
 use crate::stored::Recipe;
 use crate::timings::Timings;
 use crate::{CompileOptions, Copies, Part, Source, Target};
@@ -22,15 +23,15 @@ use crate::{CompileOptions, Copies, Part, Source, Target};
 /// A program that is ready to run on the cores of its [`Grid`]. All shapes are those that one core sees.
 pub struct Executable {
     recipe: Recipe,
-    program: CoreProgram,
+    program: Deep<CoreProgram>,
     fingerprint: String,
-    timings: Timings,
+    timings: Deep<Timings>,
     memory: MemoryEstimate,
     /// Whether the user has been told that it may not fit.
     pub(crate) has_warned: AtomicBool,
-    pub(crate) plan: Plan,
+    pub(crate) plan: Deep<Plan>,
     /// Made by the first dry run, so that one executable, stored or not, serves both kinds of platform.
-    dry_plan: OnceLock<Result<Plan>>,
+    dry_plan: Deep<OnceLock<Result<Plan>>>,
 }
 
 impl Executable {
@@ -41,9 +42,13 @@ impl Executable {
     /// One executable for all partitions, or one for each if the program gives its ops to single cores.
     pub fn compile_per_core(source: Source, options: CompileOptions, target: &Target) -> Result<Vec<Arc<Self>>> {
         let recipe = Recipe { source, options, target: *target, part: Part::Whole };
-        let module = recipe.legalize()?;
-        let parts = pipeline::core_parts(&module);
-        parts.into_iter().map(|part| Self::lower(module.clone(), Recipe { part, ..recipe.clone() })).collect()
+        on_deep_stack(|| {
+            let module = recipe.legalize()?;
+            let failure = pipeline::cannot_compile(&module);
+            let programs = pipeline::replica_programs(module, &recipe.options).map_err(&failure)?;
+            let lower = |(part, program)| Self::lower(program, Recipe { part, ..recipe.clone() }).map_err(&failure);
+            programs.into_iter().map(lower).collect()
+        })
     }
 
     /// Whether the program updates an argument in place that is split among the partitions.
@@ -63,18 +68,21 @@ impl Executable {
 
     /// The executable for the target that it was compiled for.
     pub fn deserialize(bytes: &[u8]) -> Result<Arc<Self>> {
-        Self::build(Recipe::from_bytes(bytes)?)
+        Self::build(on_deep_stack(|| Recipe::from_bytes(bytes))?)
     }
 
     fn build(recipe: Recipe) -> Result<Arc<Self>> {
-        Self::lower(recipe.legalize()?, recipe)
+        on_deep_stack(|| {
+            let module = recipe.legalize()?;
+            let failure = pipeline::cannot_compile(&module);
+            let program = pipeline::core_program(module, &recipe.options, recipe.part).map_err(&failure)?;
+            Self::lower(program, recipe).map_err(failure)
+        })
     }
 
-    fn lower(module: Module, recipe: Recipe) -> Result<Arc<Self>> {
-        let failure = pipeline::cannot_compile(&module);
-        let mut program = pipeline::core_program(module, &recipe.options, recipe.part).map_err(&failure)?;
+    fn lower(mut program: CoreProgram, recipe: Recipe) -> Result<Arc<Self>> {
         let module = &mut program.module;
-        let Lowered { plan, timings, memory } = pipeline::lower(module, &recipe.target).map_err(&failure)?;
+        let Lowered { plan, timings, memory } = pipeline::lower(module, &recipe.target)?;
 
         let mut hasher = Xxh3::new();
         hasher.update(recipe.source.bytes());
@@ -82,18 +90,20 @@ impl Executable {
         Ok(Arc::new(Self {
             fingerprint: format!("{:032x}", hasher.digest128()),
             recipe,
-            program,
-            timings,
+            program: program.into(),
+            timings: timings.into(),
             memory,
             has_warned: AtomicBool::new(false),
-            plan,
-            dry_plan: OnceLock::new(),
+            plan: plan.into(),
+            dry_plan: OnceLock::new().into(),
         }))
     }
 
     /// It is not fused, since in a fusion a small value would share the fate of the large ones.
     pub(crate) fn dry_plan(&self) -> Result<&Plan> {
-        let plan = self.dry_plan.get_or_init(|| Plan::new(self.timings.main(), self.grid(), self.target(), true));
+        let plan = self
+            .dry_plan
+            .get_or_init(|| on_deep_stack(|| Plan::new(self.timings.main(), self.grid(), self.target(), true)));
         plan.as_ref().map_err(Clone::clone)
     }
 
@@ -135,7 +145,7 @@ impl Executable {
 
     /// [`Self::module`] as hosts read it. PyTorch/XLA learns from this alone how the results are sharded.
     pub fn hlo(&self) -> HloModuleProto {
-        let mut proto = simtpu_hlo::to_proto(self.module());
+        let mut proto = on_deep_stack(|| simtpu_hlo::to_proto(self.module()));
         if self.grid().partitions > 1 && self.part() == Part::Whole {
             let of = |shape, leaves: &[_]| Some(*leaf_shardings_to_proto(shape, leaves.iter().map(Some))?);
             let mut rest = self.parameter_shardings();

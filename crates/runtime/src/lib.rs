@@ -25,6 +25,7 @@ mod run;
 mod runs;
 mod settings;
 mod source;
+mod stack;
 mod stored;
 mod timings;
 

@@ -7,6 +7,8 @@ use simtpu_estimate::Timing;
 use simtpu_ir::{DeviceAssignment, Func, Module};
 use simtpu_topology::Slice;
 
+use crate::stack::on_deep_stack;
+
 pub(crate) struct Timings {
     /// The program before our own fusion, with the loops, conditionals and kernels of its plan.
     main: Arc<Func>,
@@ -29,7 +31,8 @@ impl Timings {
 
     pub fn on(&self, module: &Module, slice: &Slice, assignment: &DeviceAssignment) -> Arc<Timing> {
         let estimate = || {
-            Arc::new(Timing::new(module, self.offloading.as_ref().unwrap_or(&self.main), slice, assignment.devices()))
+            let main = self.offloading.as_ref().unwrap_or(&self.main);
+            on_deep_stack(|| Arc::new(Timing::new(module, main, slice, assignment.devices())))
         };
         if assignment.devices().len() == 1 {
             return self.alone.get_or_init(estimate).clone();

@@ -1,12 +1,18 @@
-//! The error value that every layer of simtpu passes on.
+//! The error value that every layer of simtpu passes on, and the limits past which input is refused.
 //!
 //! A failure poisons streams and buffers and reaches every waiter, so it is cheap to clone. It ends as the status
 //! of a C call, so it is a canonical code and a message.
+
+pub mod limits;
 
 use std::any::Any;
 use std::fmt::Display;
 use std::sync::Arc;
 
+/// A message may quote its input, which can be any length. Past this, it loses its middle.
+const MOST_MESSAGE_BYTES: usize = 32 << 10;
+
+/// A value, or the [`Error`] that stands in its place.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The canonical status codes other than OK, with the numbers that both C interfaces use.
@@ -33,6 +39,7 @@ pub enum Code {
 
 impl Code {
     /// The code with this number: `None` for 0, which means OK, and `Unknown` for a number that is no code.
+    #[doc(hidden)]
     pub fn from_number(number: i32) -> Option<Self> {
         use Code::*;
         #[rustfmt::skip]
@@ -54,26 +61,37 @@ pub struct Error {
 }
 
 impl Error {
+    /// A failure of this kind.
     #[cold]
     pub fn new(code: Code, message: impl Display) -> Self {
-        Self { code, message: message.to_string().into() }
+        let mut message = message.to_string();
+        if message.len() > MOST_MESSAGE_BYTES {
+            let kept = MOST_MESSAGE_BYTES / 16;
+            let middle = message.floor_char_boundary(kept)..message.floor_char_boundary(message.len() - kept);
+            message.replace_range(middle, " ... ");
+        }
+        Self { code, message: message.into() }
     }
 
     /// The error for a caught panic, which is always a bug of ours.
+    #[doc(hidden)]
     pub fn from_panic(payload: Box<dyn Any + Send>) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
         internal!("simtpu has a bug, please report it: {}", text.unwrap_or("a panic without a message"))
     }
 
+    /// The kind of failure.
     pub fn code(&self) -> Code {
         self.code
     }
 
+    /// The cause, for people to read. Its wording may change in any release.
     pub fn message(&self) -> &str {
         &self.message
     }
 
     /// The same failure, with `place` in front of its message.
+    #[doc(hidden)]
     #[must_use]
     pub fn context(self, place: impl Display) -> Self {
         Self::new(self.code, format_args!("{place}: {}", self.message))
@@ -133,6 +151,13 @@ mod tests {
     fn context_keeps_the_code() {
         let error = Err::<(), _>(unsupported!("no {}", "eig")).context(|| "model.py:3").unwrap_err();
         assert_eq!((error.code(), error.message()), (Code::Unimplemented, "model.py:3: no eig"));
+    }
+
+    #[test]
+    fn a_message_that_quotes_a_huge_input_keeps_its_ends() {
+        let error = invalid!("`{}` is no op", "é".repeat(1 << 20));
+        let message = error.message();
+        assert!(message.len() < 5000 && message.starts_with("`éé") && message.ends_with("éé` is no op"));
     }
 
     #[test]

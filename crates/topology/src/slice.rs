@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use simtpu_status::limits::MAX_DEVICES;
 use simtpu_status::{Error, Result, ensure, invalid};
 
 use crate::chip::{DeviceMemory, Wraparound};
@@ -15,7 +16,6 @@ pub type Coords = [usize; 3];
 /// With several slices, the ids of each start at a multiple of this.
 const IDS_PER_SLICE: usize = 100_000;
 const MAX_SLICES: usize = 1024;
-const MAX_DEVICES: usize = 1 << 18;
 
 /// The options of JAX's `get_topology_desc`, with its defaults.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -171,7 +171,7 @@ impl Slice {
     }
 
     /// The processes along each axis of one slice.
-    pub fn process_bounds(&self) -> Coords {
+    fn process_bounds(&self) -> Coords {
         [0, 1, 2].map(|axis| self.bounds[axis] / self.host_bounds[axis])
     }
 

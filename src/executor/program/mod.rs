@@ -117,7 +117,7 @@ pub extern "C" fn TpuProgram_UnloadAndDestroy(program: *mut XLA_TpuProgram, stat
 #[unsafe(no_mangle)]
 pub extern "C" fn TpuProgram_NewArray(count: usize) -> *mut *mut XLA_TpuProgram {
     or_log(null_mut(), || {
-        ensure!((1..=simtpu_ir::MAX_CORES).contains(&count), "an array cannot hold {count} programs");
+        ensure!((1..=simtpu_status::limits::MAX_DEVICES).contains(&count), "an array cannot hold {count} programs");
         Ok(heap::give(&vec![null_mut(); count]))
     })
 }

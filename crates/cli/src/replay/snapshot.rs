@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use simtpu_array::Literal;
 use simtpu_hlo::literal_from_proto;
-use simtpu_hlo::proto::{self, HloModuleProto, HloSnapshot};
+use simtpu_hlo::proto::{self, HloModuleProto};
 use simtpu_ir::Grid;
-use simtpu_status::{Context, Result, ensure, invalid, unsupported};
+use simtpu_status::{Code, Context, Result, ensure, invalid, unsupported};
 
 use crate::files;
 use crate::flags::Variables;
@@ -57,7 +57,9 @@ impl Snapshot {
 
     fn decode(path: &Path, bytes: &[u8]) -> Result<Self> {
         let other_file = || invalid!("this is no HloSnapshot, or a damaged one. A program is run with `simtpu exec`");
-        let snapshot: HloSnapshot = proto::decode(bytes).map_err(|_| other_file())?;
+        let snapshot = proto::decode_snapshot(bytes);
+        let snapshot =
+            snapshot.map_err(|error| if error.code() == Code::ResourceExhausted { error } else { other_file() })?;
         Ok(Self {
             path: path.into(),
             origin: Origin::parse(&snapshot.execution_platform)?,

@@ -1,9 +1,9 @@
 //! Values from NumPy and programs from frameworks are tested in Python, beside the frameworks' other tests.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 
-use crate::harness::{Scratch, exits, says};
+use crate::harness::{SIMTPU, Scratch, exits, says};
 
 const NEGATE: &str = "x = s32[2] parameter(0)\nROOT y = s32[2] negate(x)";
 
@@ -111,9 +111,34 @@ fn a_result_that_cannot_be_written_leaves_no_part() {
         "program",
         "a = s32[] constant(1)\nb = s32[9999] iota(), iota_dimension=0\nROOT r = (s32[], s32[9999]) tuple(a, b)",
     );
-    let limited = format!("trap '' XFSZ; ulimit -f 2; exec '{}' exec program --out out", crate::harness::SIMTPU);
-    says(1, scratch.command("sh".as_ref(), "-c").arg(limited), "cannot write out/1.npy");
+    let text = exits(1, &mut scratch.limited("ulimit -f 2", "exec program --out out --dump dump"));
+    assert!(text.contains("cannot write out/1.npy") && text.contains("SIMTPU_DUMP: cannot write"), "{text}");
     assert_eq!(fs::read_dir(scratch.path("out")).unwrap().count(), 0);
+    let dumped = fs::read_dir(scratch.path("dump")).unwrap().map(|entry| entry.unwrap().path());
+    assert_eq!(Vec::from_iter(dumped.map(|path| path.extension().unwrap().to_owned())), ["hlo"]);
+    says(1, &mut scratch.limited("ulimit -f 0", "exec program --out out --report out/run.json"), "cannot write");
+    assert_eq!(fs::read_dir(scratch.path("out")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_disk_that_fills_up_is_left_empty() {
+    let scratch = Scratch::new();
+    scratch.write("program", "ROOT x = s32[99999] iota(), iota_dimension=0");
+    let on_small_disk = |line: &str| {
+        let mut command = scratch.command("unshare".as_ref(), "--map-root-user --mount sh -c");
+        command.arg(format!("mkdir -p out && mount -t tmpfs -o size=64k none out && {line}")).arg(SIMTPU);
+        command
+    };
+    if !on_small_disk("true").output().is_ok_and(|output| output.status.success()) {
+        // The test harness would swallow what `eprintln!` prints.
+        return writeln!(io::stderr(), "skipped: mounting a small disk needs root or user namespaces").unwrap();
+    }
+    let text = exits(0, &mut on_small_disk("! \"$0\" exec program --out out && ls -A out"));
+    assert_eq!(
+        text,
+        "simtpu: cannot write out/0.npy: No space left on device (os error 28)
+"
+    );
 }
 
 #[test]

@@ -28,6 +28,18 @@ impl Scratch {
         self.command(Path::new(SIMTPU), arguments)
     }
 
+    /// `simtpu` with 1 GiB of address space, and 20 seconds of processor time.
+    pub fn capped(&self, arguments: &str) -> Command {
+        self.limited("ulimit -v 1048576; ulimit -t 20", &format!("{arguments} --threads 2"))
+    }
+
+    /// `simtpu` after a line of shell, which sets its limits.
+    pub fn limited(&self, setup: &str, arguments: &str) -> Command {
+        let mut command = self.command(Path::new("sh"), "-c");
+        command.arg(format!("{setup}; exec \"$0\" {arguments}")).arg(SIMTPU);
+        command
+    }
+
     pub fn command(&self, program: &Path, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace()).current_dir(self.0.path());

@@ -2,7 +2,10 @@
 
 mod doctor;
 mod exec;
+mod fuzz;
 mod harness;
+mod limits;
 mod replay;
 mod report;
 mod run;
+mod saved;

@@ -10,7 +10,7 @@ use simtpu_status::Result;
 use super::{Clustered, side};
 
 /// Index and size arithmetic works on scalars, and on vectors with an entry per dimension.
-const MOST_ELEMENTS: usize = simtpu_array::MAX_RANK;
+const MOST_ELEMENTS: usize = simtpu_status::limits::MAX_RANK;
 
 impl Clustered {
     /// Clones the nodes that [`Self::find_clones`] picks. A clone has all the incoming edges of its original, and

@@ -21,7 +21,7 @@ pub(super) fn shardings(i: &Instruction) -> Result<Option<Vec<Option<Arc<Shardin
     let shardings = match (text, &i.proto.sharding) {
         (Some(text), _) => sdy_shardings(i, text, &leaves()).context(|| sdy::SHARDING)?.into_iter().map(Some).collect(),
         (None, Some(_)) if i.opcode == "outfeed" => return Ok(None),
-        (None, Some(sharding)) => leaf_shardings_from_proto(sharding, &leaves())?,
+        (None, Some(sharding)) => leaf_shardings_from_proto(sharding, &leaves(), &i.program.lists)?,
         (None, None) => return Ok(None),
     };
     Ok(Some(shardings.into_iter().map(|sharding| sharding.map(Arc::new)).collect()))
@@ -31,7 +31,12 @@ fn sdy_shardings(i: &Instruction, text: &str, leaves: &[&ArrayShape]) -> Result<
     let protos = i.program.meshes.parse_shardings(text)?;
     let count = protos.len();
     ensure!(count == leaves.len() || count == 1, "{count} shardings are given for {} arrays", leaves.len());
-    protos.iter().cycle().zip(leaves).map(|(proto, leaf)| named_from_proto(proto, leaf.rank())).collect()
+    protos
+        .iter()
+        .cycle()
+        .zip(leaves)
+        .map(|(proto, leaf)| named_from_proto(proto, leaf.rank(), &i.program.lists))
+        .collect()
 }
 
 /// The operands, with the instruction's sharding if it has one.
@@ -54,7 +59,7 @@ pub(super) fn outfeed(b: &mut Builder, i: &Instruction) -> Result<Values> {
     let (mut operands, mut pin) = (i.operands.clone(), None);
     if let Some(proto) = &i.proto.sharding {
         let count = proto.tuple_shardings.len().max(operands.len().saturating_sub(1)).max(1).min(operands.len());
-        let shardings = leaf_shardings_from_proto(proto, &b.shapes(&operands[..count]))?;
+        let shardings = leaf_shardings_from_proto(proto, &b.shapes(&operands[..count]), &i.program.lists)?;
         for (operand, sharding) in operands.iter_mut().zip(shardings) {
             match sharding {
                 Some(Sharding::Maximal(_)) => pin = pin.or(sharding),
@@ -64,7 +69,9 @@ pub(super) fn outfeed(b: &mut Builder, i: &Instruction) -> Result<Values> {
         }
     }
     let token = b.add1(Outfeed, &operands)?;
-    pin.map(|pin| b.set_sharding(token, pin)).transpose()?;
+    if let Some(pin) = pin {
+        b.set_sharding(token, pin)?;
+    }
     Ok([token][..].into())
 }
 
@@ -82,9 +89,11 @@ pub(super) fn custom_call(b: &mut Builder, i: &Instruction) -> Result<Values> {
         }
         _ => {
             let attributes = i.proto.frontend_attributes.iter().flat_map(|attributes| &attributes.map);
+            let config = i.backend_config()?;
+            i.program.budget.borrow_mut().spend_bytes(config.len(), "options of custom calls")?;
             let call = CustomCall {
                 target: target.clone(),
-                config: i.backend_config()?.to_vec(),
+                config: config.to_vec(),
                 attributes: attributes.map(|(name, text)| (name.clone(), Attribute::Text(text.clone()))).collect(),
                 regions: i.regions(),
                 results: i.result_arrays(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use simtpu_array::{Commas, Shape, Tree};
 use simtpu_ir::{Builder, Func, Sharding, Value, Values};
+use simtpu_status::limits::MAX_TUPLE_PARTS;
 use simtpu_status::{Context, Error, Result, ensure, invalid, unsupported};
 
 use super::instruction::Instruction;
@@ -137,6 +138,10 @@ impl<'a> Body<'a> {
             _ => {
                 for &id in &proto.operand_ids {
                     i.operands.extend(self.ready(id)?.leaves().copied());
+                    ensure!(
+                        i.operands.len() <= MAX_TUPLE_PARTS,
+                        "it takes more than {MAX_TUPLE_PARTS} arrays, which is the limit"
+                    );
                 }
                 if proto.custom_call_target == sdy::GLOBAL_TO_LOCAL {
                     return nest(i, &i.operands).map(Meaning::Global);

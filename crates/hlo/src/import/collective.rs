@@ -5,7 +5,6 @@ use simtpu_ir::*;
 use simtpu_status::{Context, Result, ensure, invalid};
 
 use super::instruction::Instruction;
-use crate::devices::replica_groups;
 use crate::names::{RENDEZVOUS, TRANSFER_PAIRS};
 use crate::proto::SourceTarget;
 use crate::shape::natural;
@@ -13,7 +12,7 @@ use crate::text::parse_pairs;
 
 /// Adds a collective, as one node for each array.
 pub(super) fn add(b: &mut Builder, i: &Instruction) -> Result<Values> {
-    let groups = Groups { space: id_space(i), ids: replica_groups(i.proto)?.into() };
+    let groups = Groups { space: id_space(i), ids: i.program.lists.groups(i.proto)? };
     match i.opcode {
         "ragged-all-to-all" => return b.add(RaggedAllToAll { groups }, &i.operands),
         "all-to-all" if i.proto.dimensions.is_empty() => return exchange_operands(b, groups, &i.operands),

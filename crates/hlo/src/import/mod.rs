@@ -9,14 +9,16 @@ mod instruction;
 mod ops;
 mod order;
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use simtpu_ir::{Func, Grid, Location, Module, NodeInfo, Placement};
+use simtpu_ir::{Budget, Func, Grid, Location, Module, NodeInfo, Placement};
 use simtpu_status::{Context, Result, invalid};
 
 use self::body::Body;
 use self::order::Items;
+use crate::DeviceLists;
 use crate::names::COMPUTE_TYPE;
 use crate::proto::{FrontendAttributes, HloComputationProto, HloInstructionProto, HloModuleProto, OpMetadata};
 use crate::text::sdy;
@@ -28,6 +30,8 @@ struct Program<'a> {
     /// The line of text that holds the instruction with an id.
     line: &'a dyn Fn(i64) -> Option<usize>,
     meshes: sdy::Meshes,
+    lists: DeviceLists,
+    budget: RefCell<Budget>,
     /// The source files of the stack frames.
     files: Vec<Arc<str>>,
     /// The computations read so far, by id.
@@ -41,7 +45,9 @@ pub(crate) fn import(proto: &HloModuleProto, grid: Grid, line: &dyn Fn(i64) -> O
     let meshes = attribute(&proto.frontend_attributes, sdy::MESHES).map(sdy::Meshes::parse);
     let meshes = meshes.transpose().context(|| sdy::MESHES)?.unwrap_or_default();
     let files = proto.stack_frame_index.iter().flat_map(|index| &index.file_names).map(|file| Arc::from(&**file));
-    let mut program = Program { proto, grid, line, meshes, files: files.collect(), funcs: FxHashMap::default() };
+    let (lists, budget) = Default::default();
+    let mut program =
+        Program { proto, grid, line, meshes, lists, budget, files: files.collect(), funcs: FxHashMap::default() };
 
     let mut order = computations.ordered([entry.id], called)?;
     order.pop();
@@ -66,12 +72,13 @@ impl Program<'_> {
         let metadata = instruction.metadata.as_deref();
         let on_host = attribute(&instruction.frontend_attributes, COMPUTE_TYPE) == Some("host")
             || instruction.async_execution_thread == "host";
+        let tolerance = instruction.result_accuracy.as_ref().and_then(|accuracy| accuracy.tolerance.as_ref());
         NodeInfo {
             name: given(&instruction.name),
             scope: metadata.and_then(|metadata| given(&metadata.op_name)),
             location: metadata.and_then(|metadata| self.location(metadata)),
             placement: if on_host { Placement::Host } else { Placement::Device },
-            accurate_bits: None,
+            accurate_bits: tolerance.and_then(|given| NodeInfo::bits_to_meet(given.atol, given.rtol, given.ulps)),
         }
     }
 

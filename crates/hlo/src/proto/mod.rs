@@ -7,6 +7,8 @@ mod attributes;
 mod data;
 mod module;
 mod options;
+pub mod tpu;
+pub(crate) mod weight;
 
 pub use attributes::*;
 pub use data::*;
@@ -21,4 +23,10 @@ pub fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M> {
         let name = std::any::type_name::<M>().rsplit("::").next().unwrap_or_default();
         invalid!("these {} bytes are not a serialized {name}: {error}", bytes.len())
     })
+}
+
+/// [`decode`], unless the snapshot is too large for the host.
+pub fn decode_snapshot(bytes: &[u8]) -> Result<HloSnapshot> {
+    weight::SNAPSHOT.check(bytes)?;
+    decode(bytes)
 }

@@ -4,12 +4,10 @@
 
 use std::fmt::Display;
 
+use simtpu_status::limits::MAX_NESTING;
 use simtpu_status::{Error, Result, invalid};
 
 use super::syntax::Syntax;
-
-/// How deep brackets may nest. Real programs stay below ten, apart from constants, which nest as deep as their rank.
-const MAX_NESTING: usize = 80;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Cursor<'a> {

@@ -1,11 +1,13 @@
 //! Reads the structure of a program: its header, computations and instructions.
 
 use rustc_hash::FxHashMap;
+use simtpu_ir::check_growth;
 use simtpu_status::Result;
 
 use super::cursor::{Cursor, line_of};
 use super::shape::at_array_shape;
 use super::{attributes, literal};
+use crate::proto::weight::check_instruction_count;
 use crate::proto::*;
 use crate::{literal_to_proto, shape_from_proto};
 
@@ -204,6 +206,9 @@ impl<'a> Parser<'a> {
             return Err(start.error("a computation has only one ROOT"));
         }
         self.parsed.offsets.insert(id, start.offset());
+        let (count, size) = (self.parsed.offsets.len(), size_of::<HloInstructionProto>());
+        check_instruction_count(count)?;
+        check_growth((count - 1) * size, count * size)?;
         let mut instruction = HloInstructionProto { name: name.to_owned(), id, ..Default::default() };
         self.cursor.instruction = Some(name);
         self.definition(&mut instruction, &mut body.names)?;

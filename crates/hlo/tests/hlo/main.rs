@@ -1,7 +1,6 @@
 mod boundary;
 mod errors;
 mod lowering;
-mod mutation;
 mod round_trip;
 mod syntax;
 mod values;

@@ -1,6 +1,7 @@
 //! Sliding windows, as convolutions and pooling use them.
 
-use simtpu_array::{Dims, MAX_ELEMENTS};
+use simtpu_array::Dims;
+use simtpu_status::limits::MAX_ELEMENTS;
 use simtpu_status::{Result, ensure};
 
 use super::check;

@@ -1,6 +1,7 @@
 //! Programs that are too deep or too large are errors, and never overflows.
 
 use super::*;
+use simtpu_status::limits::{MAX_DEPTH, MAX_NODES};
 
 /// A function that calls `body` so many times.
 fn caller(body: &Arc<Func>, calls: usize) -> simtpu_status::Result<Arc<Func>> {

@@ -1,5 +1,6 @@
 //! The section that holds ops, regions and blocks.
 
+use simtpu_status::limits::MAX_NESTING;
 use simtpu_status::{Context, Result, ensure, invalid, unsupported};
 use smallvec::SmallVec;
 
@@ -7,7 +8,7 @@ use super::cursor::{Cursor, entry};
 use super::properties::OpKind;
 use super::since;
 use super::tables::Tables;
-use crate::tree::{AttributeId, Document, MAX_NESTING, Operation, Properties, Region, TypeId, ValueId, Values};
+use crate::tree::{AttributeId, Document, Operation, Properties, Region, TypeId, ValueId, Values};
 
 /// The bits that say which parts an op has.
 mod has {
@@ -54,7 +55,7 @@ impl<'a> Reader<'_, 'a> {
             1 => {}
             _ => return Err(unsupported!("a region has several blocks. Use structured control flow")),
         }
-        ensure!(self.depth < MAX_NESTING, "regions nest more than {MAX_NESTING} deep");
+        ensure!(self.depth < MAX_NESTING, "regions nest more than {MAX_NESTING} deep, which is the limit");
         let count = data.index()?;
         self.unclaimed = self.unclaimed.checked_sub(count).ok_or_else(|| invalid!("a region miscounts its values"))?;
         let (start, outer_next) = (self.slots.len(), self.next);

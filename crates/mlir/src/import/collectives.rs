@@ -32,7 +32,7 @@ impl<'d> Importer<'d> {
         if op.name == "collective_permute" {
             return self.scope.builder.add(CollectivePermute { pairs: pairs(op)? }, operands);
         }
-        let groups = Groups { space: id_space(op)?, ids: self.group_ids(op.attr("replica_groups")?)?.into() };
+        let groups = Groups { space: id_space(op)?, ids: self.group_ids(op.attr("replica_groups")?)? };
         let combine = self.scalar_regions(op)?.pop();
         let (arrays, roots) = match operands.split_last() {
             Some((&roots, arrays)) if op.flag("has_dynamic_root")? => (arrays, Some(roots)),
@@ -46,8 +46,19 @@ impl<'d> Importer<'d> {
         arrays.iter().enumerate().map(each).collect()
     }
 
+    /// Equal groups share one attribute, and so one list.
+    pub(super) fn group_ids(&mut self, attr: Attr<'d>) -> Result<Arc<[Vec<usize>]>> {
+        if let Some(groups) = self.groups.get(&attr.id) {
+            return Ok(groups.clone());
+        }
+        let groups: Arc<[_]> = self.list_groups(attr)?.into();
+        self.budget.spend_items(groups.iter().map(|group| group.len().max(1)).sum(), "lists of devices")?;
+        self.groups.insert(attr.id, groups.clone());
+        Ok(groups)
+    }
+
     /// A table whose short rows are padded with -1, or axes of a mesh.
-    pub(super) fn group_ids(&mut self, attr: Attr<'d>) -> Result<Vec<Vec<usize>>> {
+    fn list_groups(&mut self, attr: Attr<'d>) -> Result<Vec<Vec<usize>>> {
         if let Attribute::Dictionary(_) = attr.get() {
             let mesh = self.mesh(attr.field("mesh")?)?.mesh;
             return groups_along(&mesh, &axis_refs(&mesh, attr.field("axes")?)?);

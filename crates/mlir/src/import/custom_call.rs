@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use simtpu_array::Kind;
 use simtpu_ir::{self as ir, CustomCall, Value, Values};
+use simtpu_status::limits::MAX_NESTING;
 use simtpu_status::{Result, ensure, invalid};
 
 use super::Importer;
 use super::source::Source;
-use crate::tree::{Attr, Attribute, Dense, MAX_NESTING};
+use crate::tree::{Attr, Attribute, Dense};
 
 /// The attribute that has the name of a Pallas kernel.
 pub const KERNEL_NAME: &str = "kernel_name";
@@ -41,12 +42,16 @@ impl<'d> Importer<'d> {
             options.entries.insert(KERNEL_NAME.into(), ir::Attribute::Text(name.text()?.into()));
         }
         let aliases = op.find("output_operand_aliases").map(Attr::items).transpose()?;
+        let bytes = target.len() + config.len() + (MAX_OPTION_PARTS - options.budget) * size_of::<ir::Attribute>();
+        self.budget.spend_bytes(bytes, "options of custom calls")?;
+        let results = op.result_leaves()?;
+        self.budget.spend_items(results.len(), "tuples")?;
         let call = CustomCall {
             target: target.into(),
             config,
             attributes: options.entries,
             regions,
-            results: op.result_leaves()?,
+            results,
             aliases: aliases.into_iter().flatten().map(alias).collect::<Result<_>>()?,
             has_effects: op.flag("has_side_effect")?,
         };
@@ -59,8 +64,10 @@ impl<'d> Importer<'d> {
             options.spend(1 + prefix.len(), depth)?;
             let option = match value.get() {
                 Attribute::Dictionary(_) if name == "replica_groups" => {
-                    let ids = |group: Vec<usize>| group.into_iter().map(|id| ir::Attribute::Int(id as i64)).collect();
-                    ir::Attribute::List(self.group_ids(value)?.into_iter().map(ids).map(ir::Attribute::List).collect())
+                    let ids = |group: &Vec<usize>| group.iter().map(|&id| ir::Attribute::Int(id as i64)).collect();
+                    let groups = self.group_ids(value)?;
+                    options.spend(groups.iter().map(Vec::len).sum(), depth)?;
+                    ir::Attribute::List(groups.iter().map(ids).map(ir::Attribute::List).collect())
                 }
                 Attribute::Dictionary(_) => {
                     self.add_options(options, &format!("{prefix}{name}."), value, depth + 1)?;

@@ -1,7 +1,8 @@
 //! The ops that take sizes as operands. Where those are known, they are their static counterparts.
 
-use simtpu_array::{ArrayShape, ElementType, MAX_RANK};
+use simtpu_array::{ArrayShape, ElementType};
 use simtpu_ir::{Broadcast, DynamicReshape, DynamicSlice, Iota, Op, Reshape, Value, Values};
+use simtpu_status::limits::MAX_RANK;
 use simtpu_status::{Error, Result, ensure, unsupported};
 
 use super::source::{Source, exactly, non_negative};

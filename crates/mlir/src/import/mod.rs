@@ -24,7 +24,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use simtpu_ir::{Func, Module, Value, Values};
+use simtpu_ir::{Budget, Func, Module, Value, Values};
 use simtpu_status::{Error, Result, invalid, unsupported};
 
 use crate::tree::{Attr, AttributeId, Dense, Document, Operation, Region, ValueId};
@@ -109,6 +109,8 @@ struct Importer<'d, D = StableHlo> {
     casts: FxHashMap<ValueId, ValueId>,
     locations: Locations,
     shardings: Shardings,
+    groups: FxHashMap<AttributeId, Arc<[Vec<usize>]>>,
+    budget: Budget,
     /// Whether the error on its way out names an op yet. Only the innermost is of interest.
     is_error_placed: bool,
 }
@@ -187,6 +189,8 @@ impl<'d, D> Importer<'d, D> {
             casts: FxHashMap::default(),
             locations: Locations::default(),
             shardings: Shardings::default(),
+            groups: FxHashMap::default(),
+            budget: Budget::default(),
             is_error_placed: false,
         }
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use simtpu_array::Commas;
-use simtpu_ir::{Builder, Func, MAX_DEPTH, Value, Values};
+use simtpu_ir::{Builder, Func, Value, Values};
+use simtpu_status::limits::MAX_DEPTH;
 use simtpu_status::{Result, ensure};
 
 use super::shardings::is_annotated;
@@ -65,6 +66,7 @@ impl<'d, D: Dialects<'d>> Importer<'d, D> {
     /// Adds a parameter for each array in a value.
     pub(super) fn declare(&mut self, id: ValueId) -> Result<Values> {
         let shape = self.document.shape(self.document.type_of(id))?;
+        self.budget.spend_items(shape.nodes().count(), "arguments")?;
         let parameters: Values = shape.leaves().map(|leaf| self.scope.builder.parameter(leaf.array.clone())).collect();
         self.scope.bind(id, parameters.clone());
         Ok(parameters)
@@ -96,7 +98,10 @@ impl<'d, D: Dialects<'d>> Importer<'d, D> {
     pub(super) fn values(&mut self, ids: &[ValueId]) -> Result<Values> {
         let mut values = Values::new();
         for &id in ids {
-            values.extend(self.value(id)?);
+            let arrays = self.value(id)?;
+            // The first array of each operand is in the file.
+            self.budget.spend_bytes(size_of_val(arrays.get(1..).unwrap_or_default()), "tuples")?;
+            values.extend(arrays);
         }
         Ok(values)
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use simtpu_array::ArrayShape;
+use simtpu_hlo::DeviceLists;
 use simtpu_ir::{
     AxisRef, AxisRefs, DimSharding, Func, ManualComputation, Mesh, MeshAxis, Sharding, ShardingConstraint,
     ShardingGroup, Tiling, Value, Values,
@@ -12,13 +13,14 @@ use simtpu_status::{Context, Result, ensure, invalid, unsupported};
 
 use super::source::{Source, exactly};
 use super::{Importer, one, unknown_op};
-use crate::tree::{Attr, Attribute, AttributeId};
+use crate::tree::{Attr, Attribute, AttributeId, SHARDY_COLLECTIVES};
 
 /// What has been converted so far.
 #[derive(Default)]
 pub struct Shardings {
     meshes: FxHashMap<AttributeId, DeclaredMesh>,
     shardings: FxHashMap<AttributeId, Arc<Sharding>>,
+    lists: DeviceLists,
 }
 
 #[derive(Clone)]
@@ -77,7 +79,7 @@ impl<'d> Importer<'d> {
                 .map(|(attr, shape)| self.sharding(attr, shape).map(Some))
                 .collect::<Result<_>>()?
         } else if let Some(attr) = find("mhlo.sharding") {
-            hlo_shardings(attr, shapes).context(|| "mhlo.sharding")?
+            hlo_shardings(attr, shapes, &self.shardings.lists).context(|| "mhlo.sharding")?
         } else {
             Vec::new()
         };
@@ -120,14 +122,7 @@ impl<'d> Importer<'d> {
             "sharding_constraint" | "reshard" => Some(op.attr("sharding")?),
             "data_flow_edge" | "func_data_flow_edge" | "propagation_barrier" => op.find("sharding"),
             // A collective on global shapes changes only the sharding, so the partitioner will come up with it again.
-            "all_gather"
-            | "all_slice"
-            | "all_to_all"
-            | "all_reduce"
-            | "reduce_scatter"
-            | "collective_permute"
-            | "sharded_to_unreduced"
-            | "replicated_to_unreduced" => Some(op.attr("out_sharding")?),
+            name if SHARDY_COLLECTIVES.contains(&name) => Some(op.attr("out_sharding")?),
             "sharding_group" => {
                 // It has no result in Shardy. The later uses of its operand keep it alive here.
                 let group = ShardingGroup(op.attr("group_id")?.integer()? as u64);
@@ -175,12 +170,12 @@ pub fn is_annotated<'d>(find: impl Fn(&str) -> Option<Attr<'d>>) -> bool {
 }
 
 /// An `OpSharding`, as text or serialized.
-fn hlo_shardings(attr: Attr, shapes: &[ArrayShape]) -> Result<Vec<Option<Arc<Sharding>>>> {
+fn hlo_shardings(attr: Attr, shapes: &[ArrayShape], lists: &DeviceLists) -> Result<Vec<Option<Arc<Sharding>>>> {
     let proto = match attr.text() {
         Ok(text) if text.starts_with('{') => simtpu_hlo::parse_op_sharding(text)?,
         _ => simtpu_hlo::proto::decode(attr.bytes()?)?,
     };
-    let shardings = simtpu_hlo::leaf_shardings_from_proto(&proto, &shapes.iter().collect::<Vec<_>>())?;
+    let shardings = simtpu_hlo::leaf_shardings_from_proto(&proto, &shapes.iter().collect::<Vec<_>>(), lists)?;
     Ok(shardings.into_iter().map(|sharding| sharding.map(Arc::new)).collect())
 }
 

@@ -1,6 +1,6 @@
 //! The syntax of attributes and locations.
 
-use simtpu_array::MAX_RANK;
+use simtpu_status::limits::MAX_RANK;
 use simtpu_status::{Result, ensure, invalid};
 
 use super::Parser;

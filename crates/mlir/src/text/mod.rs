@@ -10,9 +10,11 @@ mod shardy;
 mod types;
 
 use rustc_hash::FxHashMap;
+use simtpu_ir::Budget;
+use simtpu_status::limits::MAX_NESTING;
 use simtpu_status::{Context, Result, ensure};
 
-use crate::tree::{Attribute, AttributeId, Document, MAX_NESTING, TypeId, ValueId};
+use crate::tree::{Attribute, AttributeId, Document, TypeId, ValueId};
 use scanner::Scanner;
 use smallvec::SmallVec;
 
@@ -24,6 +26,7 @@ pub fn read(text: &str) -> Result<Document<'_>> {
         hidden: Vec::new(),
         attribute_aliases: FxHashMap::default(),
         type_aliases: FxHashMap::default(),
+        budget: Budget::default(),
         depth: 0,
     };
     parser.file().context(|| format!("line {}", parser.scanner.blamed_line()))?;
@@ -41,6 +44,7 @@ struct Parser<'a> {
     hidden: Vec<(&'a str, Option<Named>)>,
     attribute_aliases: FxHashMap<&'a str, AttributeId>,
     type_aliases: FxHashMap<&'a str, TypeId>,
+    budget: Budget,
     depth: usize,
 }
 
@@ -55,7 +59,9 @@ impl<'a> Parser<'a> {
                     let name = self.scanner.signed_name('#')?;
                     self.scanner.expect("=")?;
                     let (alias, value) = (self.alias(name), self.attribute()?);
-                    self.document.set_attribute(alias, self.document.attribute(value).clone());
+                    let value = self.document.attribute(value);
+                    self.budget.spend_bytes(value.owned_bytes(), "aliases")?;
+                    self.document.set_attribute(alias, value.clone());
                 }
                 Some(b'!') => {
                     let name = self.scanner.signed_name('!')?;
@@ -82,7 +88,7 @@ impl<'a> Parser<'a> {
 
     /// Guards each kind of recursion.
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        ensure!(self.depth < MAX_NESTING, "the text nests more than {MAX_NESTING} deep");
+        ensure!(self.depth < MAX_NESTING, "the text nests more than {MAX_NESTING} deep, which is the limit");
         self.depth += 1;
         let result = parse(self);
         self.depth -= 1;

@@ -40,6 +40,17 @@ pub enum Location {
 }
 
 impl Attribute<'_> {
+    /// At most what a copy allocates.
+    pub fn owned_bytes(&self) -> usize {
+        match self {
+            Self::String(bytes) | Self::Dense { data: bytes, .. } => bytes.len(),
+            Self::Array(ids) | Self::Location(Location::Fused(ids)) => size_of_val(&ids[..]),
+            Self::Integers(values) => size_of_val(&values[..]),
+            Self::Dictionary(entries) => size_of_val(&entries[..]),
+            _ => 0,
+        }
+    }
+
     /// The number that has these bits.
     pub fn number(element: ElementType, bits: u64) -> Self {
         let unused = 64 - element.bits().clamp(1, 64);

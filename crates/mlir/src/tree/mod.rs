@@ -17,8 +17,17 @@ pub use attribute::{Attr, Attribute, Location};
 pub use dense::Dense;
 pub use types::{DYNAMIC, REFINE_SHAPES, Type};
 
-/// The deepest nesting of regions, or of attributes, that we read.
-pub const MAX_NESTING: usize = 100;
+/// The ops of Shardy that take one array and give it an `out_sharding`.
+pub const SHARDY_COLLECTIVES: [&str; 8] = [
+    "all_gather",
+    "all_slice",
+    "all_to_all",
+    "all_reduce",
+    "reduce_scatter",
+    "collective_permute",
+    "sharded_to_unreduced",
+    "replicated_to_unreduced",
+];
 
 macro_rules! ids {
     ($($name:ident),*) => {$(

@@ -1,6 +1,7 @@
 //! Types, and the shapes that they stand for.
 
 use simtpu_array::{ArrayShape, BufferShape, DynamicDims, ElementType, Kind, Shape};
+use simtpu_status::limits::{MAX_TUPLE_DEPTH, MAX_TUPLE_PARTS};
 use simtpu_status::{Error, Result, ensure, invalid, unsupported};
 use smallvec::SmallVec;
 
@@ -8,9 +9,6 @@ use super::{AttributeId, Document, TypeId};
 
 /// The size of a dimension that is written `?`.
 pub const DYNAMIC: i64 = i64::MIN;
-
-/// Tuples may share their elements, so a short file could describe an enormous one.
-const MAX_TUPLE_NODES: usize = 1 << 18;
 
 pub enum Type<'a> {
     None,
@@ -141,10 +139,11 @@ impl Document<'_> {
         self.nested_shape(id, 0, &mut 0)
     }
 
+    /// Tuples may share their elements, so a short file could describe an enormous one.
     fn nested_shape(&self, id: TypeId, depth: usize, nodes: &mut usize) -> Result<Shape> {
         *nodes += 1;
-        ensure!(depth <= Shape::MAX_DEPTH, "tuples nest more than {} deep", Shape::MAX_DEPTH);
-        ensure!(*nodes <= MAX_TUPLE_NODES, "a tuple has more than {MAX_TUPLE_NODES} parts");
+        ensure!(depth <= MAX_TUPLE_DEPTH, "tuples nest more than {MAX_TUPLE_DEPTH} deep");
+        ensure!(*nodes <= MAX_TUPLE_PARTS, "a tuple has more than {MAX_TUPLE_PARTS} parts");
         match self.ty(id) {
             Type::Tuple(parts) | Type::Future(parts) => parts
                 .iter()

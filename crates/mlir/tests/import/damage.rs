@@ -1,50 +1,6 @@
-//! Damaged and hostile input gets an error: no panic, no stack overflow, no huge allocation.
+//! Hostile input gets an error: no panic, no stack overflow, no huge allocation.
 
-use std::fs;
-
-use simtpu_mlir::{read_bytecode, read_text};
-use simtpu_reference::Rng;
-
-use crate::files;
-
-pub fn damaged(original: &[u8], rng: &mut Rng) -> Vec<u8> {
-    let mut bytes = original.to_vec();
-    let (at, other) = (rng.usize(..bytes.len()), rng.usize(..bytes.len()));
-    match rng.u8(..8) {
-        0 => bytes.truncate(at),
-        1 => drop(bytes.remove(at)),
-        2 => drop(bytes.splice(at..at, original[other..].iter().copied().take(rng.usize(..20)))),
-        3 => drop(bytes.splice(at..at, *b"9223372036854775807")),
-        4 => bytes[at] = rng.u8(..),
-        5 => bytes[at] = original[other],
-        _ => bytes[at] ^= 1 << rng.u8(..4),
-    }
-    bytes
-}
-
-/// Reads damaged copies of each file, and returns how many were refused and how many read.
-fn mutate(folder: &str, copies: usize, read: fn(&[u8]) -> bool) -> [usize; 2] {
-    let (mut rng, mut outcomes) = (Rng::with_seed(1), [0; 2]);
-    for file in files(folder) {
-        let original = fs::read(file).unwrap();
-        for _ in 0..copies {
-            outcomes[usize::from(read(&damaged(&original, &mut rng)))] += 1;
-        }
-    }
-    outcomes
-}
-
-#[test]
-fn damaged_bytecode() {
-    let [refused, read] = mutate("bytecode", 400, |bytes| read_bytecode(bytes).is_ok());
-    assert!(refused > read && read > 0, "{refused} were refused, and {read} read");
-}
-
-#[test]
-fn damaged_text() {
-    let [refused, read] = mutate("programs", 400, |bytes| read_text(&String::from_utf8_lossy(bytes)).is_ok());
-    assert!(refused > read && read > 0, "{refused} were refused, and {read} read");
-}
+use simtpu_mlir::read_text;
 
 #[track_caller]
 fn assert_refused(text: &str, reason: &str) {

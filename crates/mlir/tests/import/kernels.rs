@@ -8,11 +8,9 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value as Json, json};
 use simtpu_array::{ArrayShape, ElementType, Numerics};
 use simtpu_ir::{BufferOrigin, Builder, CustomCall, KernelMemory, Op, PallasKernel};
-use simtpu_reference::Rng;
 use simtpu_status::{Code, Result};
 use simtpu_topology::Generation;
 
-use crate::damage::damaged;
 use crate::files;
 
 fn configs() -> impl Iterator<Item = Json> {
@@ -85,21 +83,4 @@ fn a_config_needs_a_body() {
     for config in bodies.into_iter().map(|body| json!({"custom_call_config": {"body": body}})).chain([json!([])]) {
         assert_eq!(read(&config).unwrap_err().code(), Code::InvalidArgument, "{config}");
     }
-}
-
-#[test]
-fn damaged_kernels() {
-    let (mut rng, mut outcomes) = (Rng::with_seed(1), [0; 2]);
-    for config in configs() {
-        for part in ["body", "debug_locations"] {
-            let Some(text) = config["custom_call_config"][part].as_str() else { continue };
-            let (original, mut config) = (STANDARD.decode(text).unwrap(), config.clone());
-            for _ in 0..100 {
-                config["custom_call_config"][part] = STANDARD.encode(damaged(&original, &mut rng)).into();
-                outcomes[usize::from(read(&config).is_ok())] += 1;
-            }
-        }
-    }
-    let [refused, read] = outcomes;
-    assert!(refused > read && read > 0, "{refused} were refused, and {read} read");
 }

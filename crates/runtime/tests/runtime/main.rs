@@ -2,6 +2,7 @@
 
 mod collectives;
 mod control_flow;
+mod depth;
 mod dry;
 mod harness;
 mod hosts;
