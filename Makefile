@@ -26,7 +26,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: build test lint header test-header test-rust test-c test-jax test-tensorflow test-torch test-install wheel demo demo-tensorflow \
+.PHONY: build test lint header test-header check-targets test-rust test-c test-jax test-tensorflow test-torch test-install wheel demo demo-tensorflow \
 	bench bench-pod timings bench-executor c-programs soak fuzz-calls clean FORCE
 
 build: $(LIBRARY)
@@ -59,6 +59,10 @@ header: $(TOOLS)/pyvenv.cfg
 
 test-header: $(TOOLS)/pyvenv.cfg
 	$(WITH_LIBCLANG) $(GENERATOR) check
+
+# Needs the standard library of each target, from `rustup target add` or conda-forge's rust-std packages.
+check-targets:
+	$(CARGO) check --locked --lib --target aarch64-unknown-linux-gnu --target aarch64-apple-darwin
 
 test-rust:
 	$(CARGO) test --locked --workspace
