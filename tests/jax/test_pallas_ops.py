@@ -115,6 +115,27 @@ def test_driving_the_matrix_unit_by_hand():
             in_kernel(functools.partial(multiply, pops=pops), weights[: 8 * pops])(x, weights)
 
 
+@pytest.mark.skipif(not hasattr(pltpu, "ACC"), reason="this JAX has no references to accumulators")
+def test_accumulating_in_the_matrix_unit(fresh_jax):
+    script = """
+        from jax.experimental import pallas as pl
+        from jax.experimental.pallas import tpu as pltpu
+
+        def kernel(x, weights, out):
+            def scope(total):
+                pltpu.matmul_push_rhs(weights[...], staging_register=0, mxu_index=0)
+                pltpu.matmul_acc_lhs(total, x[0], load_staged_rhs=0)
+                pltpu.matmul_acc_lhs(total, x[1])
+                out[...] = pltpu.matmul_pop(total)
+
+            pl.run_scoped(scope, pltpu.ACC(0)(out.shape, out.dtype))
+
+        x, weights = (np.float32(np.random.default_rng(0).integers(9, size=s)) for s in [(2, 8, 256), (256, 256)])
+        np.testing.assert_array_equal(pl.pallas_call(kernel, x[0])(x, weights), x.sum(0) @ weights)
+    """
+    fresh_jax(script, SIMTPU_TOPOLOGY="tpu7x:2x2x1")
+
+
 def test_an_exported_kernel_runs():
     """An export has an older version of Mosaic, with its locations in place."""
 

@@ -238,6 +238,19 @@ def test_the_matrix_unit_takes_only_narrow_integers():
         compile_for("v4", square, np.ones((128, 128), np.int8))
 
 
+def test_ieee_numerics_refuse_no_type(fresh_jax):
+    script = """
+        from jax.experimental import pallas as pl
+
+        def double(x, o):
+            o[...] = x[...] + x[...]
+
+        for x in [np.ones((32, 128), np.float16), np.ones((32, 128), np.int8)]:
+            np.testing.assert_array_equal(pl.pallas_call(double, x)(x), 2)
+    """
+    fresh_jax(script, SIMTPU_NUMERICS="ieee")
+
+
 def test_a_sparse_core_kernel_is_refused_by_name():
     config = '{"custom_call_config": {"body": ""}, "device_type": "DEVICE_TYPE_SPARSECORE"}'
     call = jax.ffi.ffi_call(
