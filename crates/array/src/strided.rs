@@ -22,10 +22,11 @@ impl Strided {
     /// A whole array whose dimensions are stored in this order.
     pub fn ordered(dims: &[usize], minor_to_major: &[usize]) -> Self {
         let mut strides = Strides::from_elem(0, dims.len());
-        minor_to_major.iter().fold(1, |stride, &axis| {
+        let mut stride = 1;
+        for &axis in minor_to_major {
             strides[axis] = stride;
-            stride * dims[axis] as isize
-        });
+            stride *= dims[axis] as isize;
+        }
         Self { offset: 0, strides }
     }
 

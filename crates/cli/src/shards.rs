@@ -34,7 +34,7 @@ fn tiling_of(sharding: &Sharding) -> Result<Option<&Tiling>> {
         Sharding::Tiled(tiling) if !tiling.unreduced.is_empty() => {
             Err(unsupported!("an argument or result is unreduced, which no file can hold. Reduce it in the program"))
         }
-        Sharding::Tiled(tiling) if tiling.dims.iter().any(|dim| dim.shard_count() > 1) => Ok(Some(tiling)),
+        Sharding::Tiled(tiling) if sharding.splits() => Ok(Some(tiling)),
         _ => Ok(None),
     }
 }

@@ -141,14 +141,16 @@ impl Inliner {
 /// Gives `values` the shardings that `declared` have in `source`. A value from before `first_new`, or one that has
 /// another sharding, goes through a constraint.
 fn annotate(b: &mut Builder, source: &Func, declared: &[Value], values: &[Value], first_new: usize) -> Result<Values> {
-    let annotated =
-        declared.iter().zip(values).map(|(&declared, &value)| match (source.sharding(declared), b.sharding(value)) {
-            (None, _) => Ok(value),
-            (wanted, had) if wanted == had => Ok(value),
-            (Some(wanted), None) if value.index() >= first_new => b.set_sharding(value, wanted.clone()).map(|()| value),
-            (Some(wanted), _) => b.add1(ShardingConstraint(wanted.clone()), &[value]),
-        });
-    annotated.collect()
+    let mut annotated = Values::from(values);
+    for (&declared, value) in declared.iter().zip(&mut annotated) {
+        let Some(wanted) = source.sharding(declared) else { continue };
+        match b.sharding(*value) {
+            Some(had) if had == wanted => {}
+            None if value.index() >= first_new => b.set_sharding(*value, wanted.clone())?,
+            _ => *value = b.add1(ShardingConstraint(wanted.clone()), &[*value])?,
+        }
+    }
+    Ok(annotated)
 }
 
 /// Makes every value of one element a scalar, which leaves nothing for ops that only move that element to do.

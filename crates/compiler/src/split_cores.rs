@@ -23,18 +23,17 @@ pub struct CoreShare {
 /// Whether a program gives ops to single cores, and splits no array. One that does is the partitioner's.
 pub fn has_only_maximal_shardings(module: &Module) -> bool {
     let (mut has_maximal, mut has_split) = (false, false);
-    let mut note = |sharding: &Sharding| match sharding {
-        Sharding::Maximal(_) => has_maximal = true,
-        Sharding::Tiled(tiling) => has_split |= tiling.dims.iter().any(|dim| dim.shard_count() > 1),
+    let mut note = |sharding: &Sharding| {
+        has_maximal |= matches!(sharding, Sharding::Maximal(_));
+        has_split |= sharding.splits();
     };
     let main = &module.main;
     let parameters = main.parameters().iter().filter_map(|&value| main.sharding(value));
     parameters.chain(module.result_shardings.iter().flatten()).for_each(|sharding| note(sharding));
     let mut is_manual = false;
-    let Ok(()) = main.visit::<std::convert::Infallible>(&mut |func, node| {
+    main.for_each_node(|func, node| {
         node.results.iter().filter_map(|&value| annotation(func, value)).for_each(&mut note);
         is_manual |= matches!(node.op, Op::ManualComputation(_));
-        Ok(())
     });
     has_maximal && !has_split && !is_manual
 }
@@ -43,7 +42,8 @@ pub fn has_only_maximal_shardings(module: &Module) -> bool {
 ///
 /// An op with no sharding runs where its first placed operand is, and a parameter with none is on core 0.
 pub fn split_cores(module: &Module) -> Result<Vec<CoreShare>> {
-    let mut splitter = Splitter { cores: module.grid.partitions, next_channel: first_free_channel(&module.main) };
+    let mut splitter =
+        Splitter { cores: module.grid.partitions, next_channel: module.main.last_channel().wrapping_add(1) };
     let main = &module.main;
     let home = |&value: &Value| main.sharding(value).map_or(Ok(Home::Core(0)), |sharding| splitter.home(sharding));
     let parameters: Vec<_> = main.parameters().iter().map(home).collect::<Result<_>>()?;
@@ -80,17 +80,6 @@ fn annotation(func: &Func, value: Value) -> Option<&Sharding> {
         Some(Op::ShardingConstraint(constraint)) => Some(&constraint.0),
         _ => func.sharding(value).map(Arc::as_ref),
     }
-}
-
-fn first_free_channel(main: &Func) -> i64 {
-    let mut greatest = 0;
-    main.any_node(|node| {
-        if let Op::Send(SendOp { channel, .. }) | Op::Recv(RecvOp { channel, .. }) = node.op {
-            greatest = greatest.max(channel);
-        }
-        false
-    });
-    greatest.wrapping_add(1)
 }
 
 /// Where a value is made.

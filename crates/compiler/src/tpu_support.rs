@@ -1,4 +1,5 @@
-//! Refuses what a TPU's compiler refuses because of a type or a tolerance, so that a program that runs here also compiles there.
+//! Refuses what a TPU's compiler refuses because of a type or a tolerance, so that a program that runs here also
+//! compiles there.
 
 use simtpu_array::{ArrayShape, ElementType};
 use simtpu_ir::{DotAlgorithm, Func, Node, Op, Placement};
@@ -105,6 +106,17 @@ mod tests {
     fn dot_algorithms_are_made_of_bf16_passes() {
         assert_eq!(dot("f32", ", algorithm=dot_f32_f32_f32").unwrap_err().code(), Code::Unimplemented);
         dot("f32", ", algorithm=dot_bf16_bf16_f32_x3").unwrap();
+    }
+
+    #[test]
+    fn no_tolerance_is_met_beyond_the_last_bit() {
+        let exp = |t, wish| check(&format!("{t}[4]"), &format!("{t}[4] exponential(x), result_accuracy={{{wish}}}"));
+        let error = exp("f32", "tolerance={atol=1e-10,rtol=1e-12,ulps=0}").unwrap_err();
+        assert!(error.message().contains("requested accuracy of 34 bits"), "{error}");
+        exp("f64", "tolerance={atol=1e-10,rtol=1e-12,ulps=0}").unwrap();
+        for wish in ["tolerance={atol=1e-10,rtol=0,ulps=2}", "tolerance={atol=0,rtol=1e-06,ulps=0}", "mode=highest"] {
+            exp("f32", wish).unwrap();
+        }
     }
 
     #[test]

@@ -41,25 +41,17 @@ pub struct Module {
 impl Module {
     /// A program for one core, with an array per parameter, and a tuple as its result unless there is just one.
     pub fn new(main: Func) -> Self {
-        let leaves =
-            |values: &[Value]| -> Vec<Shape> { values.iter().map(|&v| main.shape(v).clone().into()).collect() };
-        let result = <[Shape; 1]>::try_from(leaves(main.results())).map_or_else(Tree::Tuple, |[only]| only);
+        let leaf = |&value: &Value| BufferShape::from(main.shape(value).clone());
         Self {
             name: main.name().to_string(),
-            parameters: leaves(main.parameters()),
-            result,
+            parameters: main.parameters().iter().map(leaf).map(Tree::Leaf).collect(),
+            result: Tree::bundle(main.results().iter().map(leaf)),
             result_shardings: vec![None; main.results().len()],
             aliases: Vec::new(),
             open_layouts: OpenLayouts::default(),
             grid: Grid::SINGLE,
             main: Arc::new(main),
         }
-    }
-
-    /// The same boundary around another main function.
-    #[must_use]
-    pub fn with_main(&self, main: Func) -> Self {
-        Self { main: Arc::new(main), ..self.clone() }
     }
 
     pub fn parameter_leaves(&self) -> impl Iterator<Item = &BufferShape> {
@@ -79,19 +71,23 @@ impl Module {
         }
 
         let (mut donated, mut replaced) = (vec![false; parameters.len()], vec![false; results.len()]);
-        let claim = |taken: &mut [bool], what: &str, index: usize| match taken
-            .get_mut(index)
-            .map(|t| std::mem::replace(t, true))
-        {
-            None => Err(invalid!("an alias names {what} {index}, which does not exist")),
-            Some(true) => Err(invalid!("{what} {index} is aliased twice")),
-            Some(false) => Ok(()),
-        };
-        self.aliases.iter().try_for_each(|alias| {
+        for alias in &self.aliases {
             claim(&mut donated, "parameter", alias.parameter)?;
-            alias.result.map_or(Ok(()), |result| claim(&mut replaced, "result", result))
-        })
+            if let Some(result) = alias.result {
+                claim(&mut replaced, "result", result)?;
+            }
+        }
+        Ok(())
     }
+}
+
+/// Marks a leaf as part of an alias.
+fn claim(taken: &mut [bool], what: &str, index: usize) -> Result<()> {
+    let is_taken =
+        taken.get_mut(index).ok_or_else(|| invalid!("an alias names {what} {index}, which does not exist"))?;
+    ensure!(!*is_taken, "{what} {index} is aliased twice");
+    *is_taken = true;
+    Ok(())
 }
 
 fn check_leaves(what: &str, declared: Vec<&BufferShape>, actual: &[&ArrayShape]) -> Result<()> {

@@ -66,7 +66,9 @@ impl Builder {
         let mut b = Self::new(source.name().clone());
         for &old in source.parameters() {
             let new = b.parameter(source.shape(old).clone());
-            source.sharding(old).map(|sharding| b.set_sharding(new, sharding.clone())).transpose()?;
+            if let Some(sharding) = source.sharding(old) {
+                b.set_sharding(new, sharding.clone())?;
+            }
         }
         Ok(b)
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use simtpu_array::{BufferShape, Numerics, Shape, Tree};
+use simtpu_compiler::CoreShare;
 use simtpu_estimate::MemoryEstimate;
 use simtpu_ir::{Builder, Module, Sharding};
 use simtpu_spmd::{Freedom, Inspection, Partitioned};
@@ -36,12 +37,22 @@ pub struct CoreProgram {
 }
 
 impl CoreProgram {
+    fn of_share(core: usize, share: CoreShare) -> Self {
+        let sharding = Arc::new(Sharding::Maximal(core));
+        let here = |leaves: &[usize]| vec![sharding.clone(); leaves.len()];
+        Self {
+            module: share.module,
+            parameter_shardings: here(&share.parameters),
+            result_shardings: here(&share.results),
+            source_parameters: share.parameters,
+            source_results: share.results,
+            inspections: Vec::new(),
+        }
+    }
+
     /// The parameter leaves that are updated in place, and split among the partitions.
     pub fn sharded_variables(&self) -> Vec<usize> {
-        let is_split = |leaf: &usize| match &*self.parameter_shardings[*leaf] {
-            Sharding::Tiled(tiling) => tiling.dims.iter().any(|dim| dim.shard_count() > 1),
-            Sharding::Maximal(_) => false,
-        };
+        let is_split = |&leaf: &usize| self.parameter_shardings[leaf].splits();
         self.module.aliases.iter().map(|alias| alias.parameter).filter(is_split).collect()
     }
 }
@@ -76,10 +87,12 @@ pub fn legalize(mut module: Module, options: &CompileOptions, target: &Target) -
 }
 
 /// The programs that the cores of a replica run.
-pub fn core_parts(module: &Module) -> Vec<Part> {
-    let partitions = module.grid.partitions;
-    let differ = partitions > 1 && simtpu_compiler::has_only_maximal_shardings(module);
-    if differ { (0..partitions).map(Part::Core).collect() } else { vec![Part::Whole] }
+pub fn replica_programs(module: Module, options: &CompileOptions) -> Result<Vec<(Part, CoreProgram)>> {
+    if module.grid.partitions == 1 || !simtpu_compiler::has_only_maximal_shardings(&module) {
+        return Ok(vec![(Part::Whole, partition(module, options)?)]);
+    }
+    let shares = simtpu_compiler::split_cores(&module)?.into_iter().enumerate();
+    Ok(shares.map(|(core, share)| (Part::Core(core), CoreProgram::of_share(core, share))).collect())
 }
 
 pub fn core_program(module: Module, options: &CompileOptions, part: Part) -> Result<CoreProgram> {
@@ -87,17 +100,7 @@ pub fn core_program(module: Module, options: &CompileOptions, part: Part) -> Res
         Part::Whole => partition(module, options),
         Part::Core(core) => {
             let share = simtpu_compiler::split_cores(&module)?.into_iter().nth(core);
-            let share = share.ok_or_else(|| invalid!("the program has no core {core}"))?;
-            let sharding = Arc::new(Sharding::Maximal(core));
-            let here = |leaves: &[usize]| vec![sharding.clone(); leaves.len()];
-            Ok(CoreProgram {
-                module: share.module,
-                parameter_shardings: here(&share.parameters),
-                result_shardings: here(&share.results),
-                source_parameters: share.parameters,
-                source_results: share.results,
-                inspections: Vec::new(),
-            })
+            Ok(CoreProgram::of_share(core, share.ok_or_else(|| invalid!("the program has no core {core}"))?))
         }
         Part::Sharding | Part::Unsharding => resharding(&module, options, part == Part::Sharding),
     }

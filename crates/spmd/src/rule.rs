@@ -46,12 +46,11 @@ impl Rule {
     }
 
     /// Makes an axis of the first operand, which has this size, a reduced factor of its own.
-    pub fn reduce_over(&mut self, axis: usize, size: usize) -> usize {
+    pub fn reduce_over(&mut self, axis: usize, size: usize) {
         let factor = self.factors.len();
         self.factors.push(Factor { kind: FactorKind::Reduced, size });
         self.may_be_uneven.push(true);
         self.arrays[0][axis] = smallvec![factor];
-        factor
     }
 
     /// Deals the digits of an axis out to its factors. A factor is reached only if those before it are split down to

@@ -41,10 +41,8 @@ fn expand_checked(b: &mut Builder, call: &CustomCall, uses_host: bool, operands:
         Some(routine) if uses_host => lapack::expand(b, routine, call, operands)?,
         _ => expand(b, call, operands)?,
     };
-    let shapes = b.shapes(&results);
-    let declared = Commas(&call.results);
+    let (shapes, declared) = (b.shapes(&results), Commas(&call.results));
     ensure!(shapes.iter().copied().eq(&call.results), "it gives ({:#}), not ({declared:#})", Commas(&shapes));
-    drop(shapes);
     Ok(results)
 }
 
@@ -141,7 +139,8 @@ fn pad_to_static(b: &mut Builder, x: Value) -> Result<Values> {
     let mut results: Values = smallvec![x];
     for (axis, bound) in b.shape(x).dims.clone().into_iter().enumerate() {
         results.push(b.add1(GetDimensionSize { axis }, &[x])?);
-        let bound = b.constant(bound as i32)?;
+        let bound = i32::try_from(bound).map_err(|_| invalid!("axis {axis} is too long for a size of 32 bits"))?;
+        let bound = b.constant(bound)?;
         results[0] = b.add1(SetDimensionSize { axis }, &[results[0], bound])?;
     }
     Ok(results)

@@ -146,3 +146,11 @@ fn a_malformed_call_is_an_error() {
         }
     }
 }
+
+#[test]
+fn a_bound_beyond_32_bits_is_refused_rather_than_cut() {
+    let text = r#"x = s8[4294967297] parameter(0)
+                  y = (s8[4294967297], s32[]) custom-call(x), custom_call_target="PadToStatic""#;
+    let error = expand_custom_calls(&simtpu_hlo::parse_text(text).unwrap().main).unwrap_err();
+    assert!(error.message().contains("axis 0 is too long"), "{error}");
+}

@@ -21,11 +21,10 @@ fn placed(module: &Module, decluster: bool) -> Func {
 /// The copies to the host and to the device.
 fn copies(func: &Func) -> [usize; 2] {
     let mut counts = [0; 2];
-    func.any_node(|node| {
+    func.for_each_node(|_, node| {
         if let Op::HostCopy(HostCopy { to }) = node.op {
             counts[usize::from(to == Placement::Device)] += 1;
         }
-        false
     });
     counts
 }

@@ -8,7 +8,7 @@ mod simplify;
 
 use expect_test::Expect;
 use simtpu_array::{Array, Numerics};
-use simtpu_ir::{Func, Op};
+use simtpu_ir::{Func, Module, Op};
 use simtpu_loops::{Loop, Threads};
 use simtpu_reference::{Rng, assert_close, evaluate, evaluate_op, random_whole_array};
 use simtpu_status::Result;
@@ -22,7 +22,7 @@ fn check(pass: fn(&Func) -> Result<Func>, text: &str, expected: Expect) {
     let shapes = module.main.shapes(module.main.parameters());
     let arguments: Vec<_> = shapes.into_iter().map(|shape| random_whole_array(shape, 0..=4, rng)).collect();
     assert_close(&run(&after, &arguments), &evaluate(&module.main, &arguments).unwrap());
-    expected.assert_eq(&simtpu_hlo::to_compact_text(&module.with_main(after)));
+    expected.assert_eq(&simtpu_hlo::to_compact_text(&Module { main: after.into(), ..module }));
 }
 
 /// Runs the function's fusions on the loop engine, and all else on the reference.

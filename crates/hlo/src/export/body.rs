@@ -24,11 +24,6 @@ pub(super) struct Body<'a> {
     values: Vec<Written>,
 }
 
-/// One array as it is, and any other number as a tuple.
-pub(super) fn bundle<T>(leaves: impl IntoIterator<Item = T>) -> Tree<T> {
-    <[T; 1]>::try_from(Vec::from_iter(leaves)).map_or_else(Tree::flat, |[only]| Tree::Leaf(only))
-}
-
 impl<'a> Body<'a> {
     pub fn new(program: &'a mut Program, func: &'a Func) -> Self {
         let values = vec![Written(0); func.value_count()];
@@ -160,9 +155,9 @@ impl<'a> Body<'a> {
         self.values[value.index()]
     }
 
-    /// The shape of the [`bundle`] of these values.
+    /// The shape of the [bundle](Tree::bundle) of these values.
     pub fn shape_of(&self, values: &[Value]) -> Shape {
-        bundle(self.func.shapes(values).into_iter().map(ArrayShape::clone).map(Into::into))
+        Tree::bundle(self.func.shapes(values).into_iter().map(ArrayShape::clone).map(Into::into))
     }
 
     fn get(&self, instruction: Written) -> &HloInstructionProto {

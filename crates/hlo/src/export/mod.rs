@@ -42,11 +42,7 @@ struct Program {
 }
 
 pub(crate) fn export(module: &Module, style: Style) -> HloModuleProto {
-    let mut last_channel = 0;
-    module.main.any_node(|node| {
-        last_channel = last_channel.max(ops::channel(&node.op));
-        false
-    });
+    let last_channel = module.main.last_channel();
     let (computations, written, names) = Default::default();
     let mut program = Program { style, grid: module.grid, computations, written, names, last_id: 0, last_channel };
     let entry =

@@ -4,7 +4,7 @@ use simtpu_array::{Array, ArrayShape, BufferShape, Dims, ElementType, Scalar, Sh
 use simtpu_ir::*;
 
 use super::attributes::attributes;
-use super::body::{Body, Written, bundle};
+use super::body::{Body, Written};
 use super::{Passing, Style};
 use crate::literal::array_to_proto;
 use crate::proto::{FrontendAttributes, HloInstructionProto};
@@ -32,17 +32,9 @@ pub(super) fn write(body: &mut Body, node: &Node) -> (Written, Shape) {
     (Emitter { body, name, shape: &shape }.op(node, &operands, attributes), shape)
 }
 
-/// The channel that an op occupies, or 0.
-pub(super) fn channel(op: &Op) -> i64 {
-    match op {
-        Op::Send(SendOp { channel, .. }) | Op::Recv(RecvOp { channel, .. }) => *channel,
-        _ => 0,
-    }
-}
-
 /// The operands, in the tuples that HLO wants.
 fn operands(node: &Node) -> Vec<Tree<Value>> {
-    let together = |values: &[Value]| bundle(values.iter().copied());
+    let together = |values: &[Value]| Tree::bundle(values.iter().copied());
     match (&node.op, &node.operands[..]) {
         (Op::While(_) | Op::OptimizationBarrier(_), all) => vec![together(all)],
         (Op::Outfeed(_) | Op::Send(_), [data @ .., token]) => vec![together(data), Tree::Leaf(*token)],
@@ -200,7 +192,8 @@ impl Emitter<'_, '_> {
             let frontend_attributes = Some(FrontendAttributes { map });
             HloInstructionProto { custom_call_target: target.into(), frontend_attributes, ..Default::default() }
         };
-        let local = |values| bundle(op.body.shapes(values).into_iter().map(|shape| BufferShape::from(shape.clone())));
+        let local =
+            |values| Tree::bundle(op.body.shapes(values).into_iter().map(|shape| BufferShape::from(shape.clone())));
         let (inputs, outputs) = (local(op.body.parameters()), local(op.body.results()));
         let split = self.step(
             "custom-call",

@@ -135,11 +135,13 @@ fn op(func: &Func, i: &Instruction) -> Result<Op> {
 
         "get-tuple-element" => return Err(invalid!("expected a tuple as its operand")),
         done if done.ends_with("-done") => return Err(invalid!("its operand must be the start of the same op")),
-        other => {
-            (UnaryOp::from_name(other).map(Op::from)).or(BinaryOp::from_name(other).map(Op::from)).ok_or_else(|| {
-                unsupported!("simtpu has no op `{other}`: check its spelling, or build it from other ops")
-            })?
-        }
+        other => match (UnaryOp::from_name(other), BinaryOp::from_name(other)) {
+            (Some(op), _) => op.into(),
+            (_, Some(op)) => op.into(),
+            _ => {
+                return Err(unsupported!("simtpu has no op `{other}`: check its spelling, or build it from other ops"));
+            }
+        },
     })
 }
 

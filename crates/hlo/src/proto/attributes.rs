@@ -220,3 +220,20 @@ pub struct SourceTarget {
     #[prost(int64, tag = "2")]
     pub target: i64,
 }
+
+/// Its other form, a mode, can always be met.
+#[derive(Clone, PartialEq, Message)]
+pub struct ResultAccuracy {
+    #[prost(message, optional, tag = "2")]
+    pub tolerance: Option<Tolerance>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Tolerance {
+    #[prost(double, tag = "1")]
+    pub atol: f64,
+    #[prost(double, tag = "2")]
+    pub rtol: f64,
+    #[prost(int64, tag = "3")]
+    pub ulps: i64,
+}

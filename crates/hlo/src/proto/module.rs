@@ -120,6 +120,8 @@ pub struct HloInstructionProto {
     pub largest: bool,
     #[prost(message, optional, boxed, tag = "87")]
     pub collective_device_list: Option<Box<CollectiveDeviceListProto>>,
+    #[prost(message, optional, boxed, tag = "91")]
+    pub result_accuracy: Option<Box<super::ResultAccuracy>>,
     #[prost(message, optional, boxed, tag = "92")]
     pub iota_collective_device_list: Option<Box<IotaReplicaGroupListProto>>,
     #[prost(message, optional, boxed, tag = "93")]

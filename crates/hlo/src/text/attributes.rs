@@ -1,6 +1,7 @@
 //! The `name=value` pairs that follow an instruction's operands.
 
 use std::fmt::{self, Display, Formatter};
+use std::str::FromStr;
 
 use simtpu_ir::{Distribution, DotAlgorithm, FftKind, MatrixTransform, Precision, RngAlgorithm};
 use simtpu_status::Result;
@@ -12,7 +13,7 @@ use crate::names::Numbered;
 use crate::proto::*;
 
 /// Hints for XLA's own compiler, which change no value. Any other attribute that we do not know is an error.
-const IGNORED: [&str; 19] = [
+const IGNORED: [&str; 18] = [
     "api_version",
     "constrain_layout",
     "cross_program_prefetch_index",
@@ -29,7 +30,6 @@ const IGNORED: [&str; 19] = [
     "outfeed_config",
     "padding_type",
     "parameter_replication",
-    "result_accuracy",
     "schedule",
     "statistics",
 ];
@@ -58,10 +58,8 @@ pub(super) fn read(cursor: &mut Cursor, name: &str, i: &mut HloInstructionProto)
         "order" => i.comparison_order = cursor.word()?.to_ascii_uppercase(),
         "exponent_bits" => i.exponent_bits = cursor.read()?,
         "mantissa_bits" => i.mantissa_bits = cursor.read()?,
-        "epsilon" => {
-            let number = cursor.take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
-            i.epsilon = number.parse().map_err(|_| cursor.error(format_args!("`{number}` is not a number")))?;
-        }
+        "epsilon" => i.epsilon = read_float(cursor)?,
+        "result_accuracy" => i.result_accuracy = Some(Box::new(read_accuracy(cursor)?)),
         "feature_index" => i.feature_index = cursor.read()?,
         "is_stable" => i.is_stable = cursor.read()?,
         "k" => i.k = cursor.read()?,
@@ -126,6 +124,32 @@ pub(super) fn read(cursor: &mut Cursor, name: &str, i: &mut HloInstructionProto)
 
 fn read_named<T: Numbered>(cursor: &mut Cursor) -> Result<i32> {
     Ok(T::FIRST + cursor.one_of(&T::VALUES.iter().map(|value| value.text()).collect::<Vec<_>>())?)
+}
+
+fn read_float<T: FromStr>(cursor: &mut Cursor) -> Result<T> {
+    let number = cursor.take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte));
+    number.parse().map_err(|_| cursor.error(format_args!("`{number}` is not a number")))
+}
+
+/// `{tolerance={atol=1e-6,rtol=0,ulps=0}}` or `{mode=highest}`.
+fn read_accuracy(cursor: &mut Cursor) -> Result<ResultAccuracy> {
+    let mut accuracy = ResultAccuracy::default();
+    cursor.fields(|cursor, name| {
+        if name != "tolerance" {
+            return cursor.skip_value();
+        }
+        let tolerance = accuracy.tolerance.get_or_insert_default();
+        cursor.fields(|cursor, name| {
+            match name {
+                "atol" => tolerance.atol = read_float(cursor)?,
+                "rtol" => tolerance.rtol = read_float(cursor)?,
+                "ulps" => tolerance.ulps = cursor.read()?,
+                _ => return Err(cursor.error(format_args!("a tolerance has atol, rtol and ulps, but no `{name}`"))),
+            }
+            Ok(())
+        })
+    })?;
+    Ok(accuracy)
 }
 
 fn dot(i: &mut HloInstructionProto) -> &mut DotDimensionNumbers {

@@ -110,12 +110,8 @@ pub(super) fn write(f: &mut Formatter, array: &Array) -> fmt::Result {
     }
     let parts = ArrayShape::new(element.real(), [2 * array.shape().element_count()]);
     let parts = array.clone().reinterpret(parts).map_err(|_| fmt::Error)?;
-    let part = |position| {
-        fmt::from_fn({
-            let parts = &parts;
-            move |f| write_number(f, parts, position)
-        })
-    };
+    let parts = &parts;
+    let part = |position| fmt::from_fn(move |f| write_number(f, parts, position));
     write_nested(f, array.dims(), &mut 0, &|f, position| {
         write!(f, "({}, {})", part(2 * position), part(2 * position + 1))
     })

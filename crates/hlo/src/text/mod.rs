@@ -19,7 +19,7 @@ pub(crate) use self::parse::parse;
 pub(crate) use self::print::Printer;
 use self::syntax::Syntax;
 use crate::proto::{OpSharding, SourceTarget};
-use crate::{layout_from_proto, shape_from_proto};
+use crate::shape::{layout_from_proto, shape_from_proto};
 
 /// Reads a shape such as `(f32[<=8,128]{1,0:T(8,128)}, token[])`.
 pub fn parse_shape(text: &str) -> Result<Shape> {

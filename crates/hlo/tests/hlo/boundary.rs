@@ -1,7 +1,8 @@
 //! What hosts see of a module: tuples, layouts, dynamic dimensions, aliases and shardings.
 
 use simtpu_array::MemoryKind;
-use simtpu_hlo::{from_proto, parse_text, to_proto, to_text};
+use simtpu_hlo::proto::Message;
+use simtpu_hlo::{decode, parse_text, to_proto, to_text};
 use simtpu_ir::{Alias, Sharding};
 
 #[test]
@@ -16,7 +17,8 @@ fn the_boundary_is_kept() {
          ROOT all = (f32[<=2,3], (f32[4])) tuple(x, inner), sharding={{unknown}, {maximal device=1}}",
     )
     .unwrap();
-    for module in [parse_text(&to_text(&module)).unwrap(), from_proto(&to_proto(&module)).unwrap(), module] {
+    for module in [parse_text(&to_text(&module)).unwrap(), decode(&to_proto(&module).encode_to_vec()).unwrap(), module]
+    {
         assert_eq!(module.parameters[0].to_string(), "f32[<=2,3]{0,1:T(2,128)}");
         assert_eq!(module.parameter_leaves().nth(1).unwrap().memory, MemoryKind::PinnedHost);
         assert_eq!(module.result.to_string(), "(f32[<=2,3], (f32[4]))");

@@ -97,3 +97,16 @@ fn a_receive_waits_at_its_end() {
     let ops: Vec<_> = module.unwrap().main.nodes().iter().map(|node| node.op.name()).collect();
     assert_eq!(ops, ["after-all", "constant", "send", "recv"]);
 }
+
+#[test]
+fn a_tolerance_in_a_proto_reaches_its_node() {
+    use simtpu_hlo::proto::Message;
+
+    let module = simtpu_hlo::parse_text("x = f32[] parameter(0) y = f32[] exponential(x)").unwrap();
+    let mut proto = simtpu_hlo::to_proto(&module);
+    // As XLA serializes `result_accuracy={tolerance={atol=0.125,rtol=0,ulps=0}}`.
+    let accuracy = [&b"\xda\x05\x0b\x12\x09\x09"[..], &0.125f64.to_le_bytes()].concat();
+    proto.computations[0].instructions[1].merge(&accuracy[..]).unwrap();
+    let read = simtpu_hlo::decode(&proto.encode_to_vec()).unwrap();
+    assert_eq!(read.main.nodes()[0].info.accurate_bits, Some(3));
+}

@@ -1,5 +1,6 @@
 //! Ops that move elements to places known at compile time.
 
+use num_integer::gcd;
 use simtpu_array::{ArrayShape, Commas, Dims, is_permutation};
 use simtpu_status::{Result, ensure};
 
@@ -81,10 +82,6 @@ impl OpDef for Reshape {
             }
         }
     }
-}
-
-fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// Axis `i` of the result is axis `permutation[i]` of the operand.

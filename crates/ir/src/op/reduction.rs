@@ -32,12 +32,8 @@ impl OpDef for Reduce {
             if self.axes.contains(&axis) {
                 map.link(Reduced, size, each(axis), []);
             } else {
-                map.link(
-                    Parallel,
-                    size,
-                    each(axis),
-                    each(axis - self.axes.iter().filter(|&&gone| gone < axis).count()),
-                );
+                let reduced_before = self.axes.iter().filter(|&&gone| gone < axis).count();
+                map.link(Parallel, size, each(axis), each(axis - reduced_before));
             }
         }
     }

@@ -84,11 +84,9 @@ impl Locations {
     }
 }
 
-/// What a tolerance asks of results near 1. One that allows an error in the last place asks nothing impossible.
 fn accurate_bits(op: Source) -> Option<u16> {
     let accuracy = op.find("result_accuracy")?;
-    let allows_ulps = accuracy.find("ulps").is_some_and(|ulps| ulps.integer() != Ok(0));
-    let bounds = ["atol", "rtol"].into_iter().filter_map(|name| accuracy.find(name)?.float().ok());
-    let tolerance = bounds.fold(0.0, f64::max);
-    (tolerance > 0.0 && !allows_ulps).then(|| (-tolerance.log2()).ceil() as u16)
+    let bound = |name| accuracy.find(name).and_then(|bound| bound.float().ok()).unwrap_or(0.0);
+    let ulps = accuracy.find("ulps").map_or(Ok(0), |ulps| ulps.integer()).ok()?;
+    NodeInfo::bits_to_meet(bound("atol"), bound("rtol"), ulps)
 }

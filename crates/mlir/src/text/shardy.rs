@@ -4,7 +4,7 @@ use simtpu_status::Result;
 
 use super::Parser;
 use super::operations::Pending;
-use crate::tree::{Attribute, AttributeId};
+use crate::tree::{Attribute, AttributeId, SHARDY_COLLECTIVES};
 
 impl<'a> Parser<'a> {
     pub(super) fn shardy_op(&mut self, pending: &mut Pending<'a>) -> Result<()> {
@@ -31,14 +31,7 @@ impl<'a> Parser<'a> {
                 let arguments = self.list("(", ")", Self::argument)?;
                 pending.op.regions.push(self.region(arguments)?);
             }
-            "all_gather"
-            | "all_slice"
-            | "all_to_all"
-            | "all_reduce"
-            | "reduce_scatter"
-            | "collective_permute"
-            | "sharded_to_unreduced"
-            | "replicated_to_unreduced" => {
+            name if SHARDY_COLLECTIVES.contains(&name) => {
                 self.collective_axes()?;
                 pending.op.operands.push(self.operand()?);
                 self.scanner.expect("out_sharding")?;

@@ -159,11 +159,10 @@ fn regions_see_outer_values() {
 #[test]
 fn mesh_axes_become_groups_in_their_order() {
     let mut groups = Vec::new();
-    module("mesh_groups").main.any_node(|node| {
+    module("mesh_groups").main.for_each_node(|_, node| {
         if let Op::AllGather(gather) = &node.op {
             groups.push(gather.groups.ids.to_vec());
         }
-        false
     });
     assert_eq!(groups[0], [[0, 4, 1, 5], [2, 6, 3, 7]]);
     assert_eq!(groups[1], [[0, 1], [2, 3], [4, 5], [6, 7]]);

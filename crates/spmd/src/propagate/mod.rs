@@ -95,8 +95,12 @@ fn spread(slots: &mut [Slot], links: &[Link]) {
         while let Some(index) = pending.pop() {
             is_pending[index] = false;
             for changed in links[index].step(slots, priority, stage) {
-                let woken = users[changed].iter().filter(|&&user| !std::mem::replace(&mut is_pending[user], true));
-                pending.extend(woken);
+                for &user in &users[changed] {
+                    if !is_pending[user] {
+                        is_pending[user] = true;
+                        pending.push(user);
+                    }
+                }
             }
         }
     }

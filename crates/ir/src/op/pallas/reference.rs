@@ -56,22 +56,32 @@ impl View {
             }
             Self::Reshape(new) => {
                 let count = |dims: &[Option<usize>]| dims.iter().try_fold(1usize, |all, &dim| all.checked_mul(dim?));
-                let old = count(&std::mem::replace(&mut dims, new.iter().copied().map(Some).collect()));
+                let old = count(&dims);
+                dims = new.iter().copied().map(Some).collect();
                 ensure!(old.is_some() && old == count(&dims), "a reshape must keep a fixed number of elements");
             }
             &Self::Bitcast(to) => {
-                let (old, new) = (std::mem::replace(&mut element, to).bits(), to.bits());
-                if old != new {
-                    let refusal = || invalid!("the rows of this reference cannot be cast to {to}");
-                    ensure!(old.is_power_of_two() && new.is_power_of_two(), "{}", refusal().message());
-                    let axis = dims.len().checked_sub(2).ok_or_else(refusal)?;
-                    let bits = dims[axis].map(|rows| rows.checked_mul(old).filter(|bits| bits.is_multiple_of(new)));
-                    dims[axis] = bits.map(|bits| bits.map(|bits| bits / new).ok_or_else(refusal)).transpose()?;
+                if element.bits() != to.bits() {
+                    recut_rows(&mut dims, element.bits(), to.bits())
+                        .ok_or_else(|| invalid!("the rows of this reference cannot be cast to {to}"))?;
                 }
+                element = to;
             }
         }
         Ok(ReferenceType { element, dims })
     }
+}
+
+/// Gives the second-minor axis the rows of `new` bits that its rows of `old` bits make, unless they make no whole number.
+fn recut_rows(dims: &mut [Option<usize>], old: usize, new: usize) -> Option<()> {
+    let [.., rows, _] = dims else { return None };
+    if !old.is_power_of_two() || !new.is_power_of_two() {
+        return None;
+    }
+    if let Some(rows) = rows {
+        *rows = rows.checked_mul(old).filter(|bits| bits.is_multiple_of(new))? / new;
+    }
+    Some(())
 }
 
 impl Reference {

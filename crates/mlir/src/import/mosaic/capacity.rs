@@ -1,7 +1,6 @@
 //! Refuses a kernel whose buffers do not fit in VMEM or SMEM.
 
 use std::cmp::Reverse;
-use std::convert::Infallible;
 use std::fmt::Write;
 
 use rustc_hash::FxHashMap;
@@ -85,8 +84,8 @@ fn at_peak(kernel: &PallasKernel, space: KernelMemory) -> Vec<usize> {
     let is_here = |index: usize| kernel.buffers[index].space == space;
     let size = |index: usize| u128::from(padded_bytes(&kernel.buffers[index].shape, space));
     let (mut live, mut bytes, mut peak, mut peak_bytes) = (Vec::new(), 0, Vec::new(), 0);
-    let Ok(()) = kernel.body.visit(&mut |_, node| {
-        let Op::Effect(effect) = &node.op else { return Ok(()) };
+    kernel.body.for_each_node(|_, node| {
+        let Op::Effect(effect) = &node.op else { return };
         match **effect {
             Effect::Allocate(index) if is_here(index) => {
                 live.push(index);
@@ -100,7 +99,6 @@ fn at_peak(kernel: &PallasKernel, space: KernelMemory) -> Vec<usize> {
             }
             _ => {}
         }
-        Ok::<_, Infallible>(())
     });
     let lasts = |&index: &usize| is_here(index) && kernel.buffers[index].origin != BufferOrigin::Scoped;
     (0..kernel.buffers.len()).filter(lasts).chain(peak).collect()
