@@ -14,6 +14,7 @@
 mod client;
 mod rendezvous;
 mod server;
+mod store;
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr, TcpListener};
@@ -23,8 +24,9 @@ use std::time::{Duration, Instant};
 use futures_channel::mpsc::UnboundedSender;
 use parking_lot::Mutex;
 pub use prost::bytes::Bytes;
-pub use rendezvous::{KeyValueStore, random_secret};
+pub use rendezvous::random_secret;
 use simtpu_status::{Error, Result, error};
+pub use store::{KeyValueStore, MemoryStore};
 use tokio::runtime::Runtime;
 
 const METHOD: &str = "/simtpu.v1.Link/Stream";
@@ -38,6 +40,7 @@ const ADVICE: &str = "On separate machines, set SIMTPU_LISTEN on each to an addr
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a host that leaves waits for its last messages to arrive.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
+const TICK: Duration = Duration::from_secs(1);
 
 /// This process's place among the hosts of a slice.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,10 +60,16 @@ pub trait Inbox: Send + Sync {
 
     /// Nothing more will come from this host.
     fn lose(&self, host: usize, why: Error);
+
+    /// Called about once a second, between messages. Returns messages to send, each with its host.
+    fn tick(&self) -> Vec<(usize, Bytes)>;
 }
 
 /// This host's links to all the others.
-pub struct Network(Mutex<Option<Open>>);
+pub struct Network(Arc<State>);
+
+/// `None` once the network is closed.
+type State = Mutex<Option<Open>>;
 
 struct Open {
     runtime: Runtime,
@@ -93,7 +102,7 @@ impl Network {
         let (alive, calls) = mpsc::channel();
         let outboxes = {
             let _inside = runtime.enter();
-            server::spawn(listener, job, &secret, inbox, report.clone()).map_err(cannot_listen)?;
+            server::spawn(listener, job, &secret, inbox.clone(), report.clone()).map_err(cannot_listen)?;
             let call = |(host, &address)| {
                 let call = client::Call { from: job.host_index, to: host, address, secret: secret.clone() };
                 (host != job.host_index).then(|| call.spawn(report.clone(), alive.clone()))
@@ -101,15 +110,15 @@ impl Network {
             addresses.iter().enumerate().map(call).collect()
         };
         drop(alive);
-        let network = Self(Mutex::new(Some(Open { runtime, outboxes, calls })));
+        let spawner = runtime.handle().clone();
+        let network = Self(Arc::new(Mutex::new(Some(Open { runtime, outboxes, calls }))));
+        spawner.spawn(keep_ticking(network.0.clone(), inbox));
         wait_for_calls(job, &events).map(|()| network)
     }
 
     /// Queues a message. If its host is gone it is dropped, and the inbox hears of that.
     pub fn send(&self, to: usize, message: Bytes) {
-        if let Some(Some(outbox)) = self.0.lock().as_ref().and_then(|open| open.outboxes.get(to)) {
-            outbox.unbounded_send(message).ok();
-        }
+        send(&self.0, to, message);
     }
 
     /// Delivers what is queued, and leaves the job.
@@ -124,6 +133,19 @@ impl Network {
 impl Drop for Network {
     fn drop(&mut self) {
         self.close();
+    }
+}
+
+fn send(state: &State, to: usize, message: Bytes) {
+    if let Some(Some(outbox)) = state.lock().as_ref().and_then(|open| open.outboxes.get(to)) {
+        outbox.unbounded_send(message).ok();
+    }
+}
+
+async fn keep_ticking(state: Arc<State>, inbox: Arc<dyn Inbox>) {
+    loop {
+        tokio::time::sleep(TICK).await;
+        inbox.tick().into_iter().for_each(|(to, message)| send(&state, to, message));
     }
 }
 

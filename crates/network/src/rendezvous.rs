@@ -1,19 +1,10 @@
 //! How hosts learn each other's addresses and the job's secret.
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use simtpu_status::{Context, Result, ensure, error, invalid};
 
-use crate::{Job, START_TIMEOUT};
-
-/// A store that all hosts of a job share, such as that of JAX's distributed runtime.
-pub trait KeyValueStore {
-    fn put(&self, key: &str, value: &[u8]) -> Result<()>;
-
-    /// Waits until the key has a value, but no longer than `timeout`.
-    fn get(&self, key: &str, timeout: Duration) -> Result<Vec<u8>>;
-}
+use crate::{Job, KeyValueStore, START_TIMEOUT};
 
 const SECRET_ENTRY: &str = "simtpu/secret";
 

@@ -1,29 +1,6 @@
-use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
-use parking_lot::Condvar;
-
 use super::*;
-
-#[derive(Default)]
-struct Store {
-    entries: Mutex<HashMap<String, Vec<u8>>>,
-    changed: Condvar,
-}
-
-impl KeyValueStore for Store {
-    fn put(&self, key: &str, value: &[u8]) -> Result<()> {
-        self.entries.lock().insert(key.into(), value.into());
-        self.changed.notify_all();
-        Ok(())
-    }
-
-    fn get(&self, key: &str, _: Duration) -> Result<Vec<u8>> {
-        let mut entries = self.entries.lock();
-        self.changed.wait_while(&mut entries, |entries| !entries.contains_key(key));
-        Ok(entries[key].clone())
-    }
-}
 
 type Heard = (usize, Result<Bytes>);
 
@@ -35,11 +12,15 @@ impl Inbox for mpsc::Sender<Heard> {
     fn lose(&self, host: usize, why: Error) {
         self.send((host, Err(why))).ok();
     }
+
+    fn tick(&self) -> Vec<(usize, Bytes)> {
+        Vec::new()
+    }
 }
 
 /// Connects a host for each secret and description.
 fn connect<const N: usize>(hosts: [(Option<&str>, &str); N]) -> [Result<(Network, mpsc::Receiver<Heard>)>; N] {
-    let store = &Store::default();
+    let store = &MemoryStore::default();
     std::thread::scope(|scope| {
         let threads: [_; N] = std::array::from_fn(|host_index| {
             let (secret, description) = hosts[host_index];

@@ -20,7 +20,7 @@ use crate::dump::Dump;
 use crate::execute::{self, Core};
 use crate::launch::{cores_of, host_results, plan_arguments};
 use crate::record::{self, Detail, Ended, Recorder, Recorders};
-use crate::remote::{Downlink, Peers};
+use crate::remote::{Downlink, Peers, Watch};
 use crate::report::Reporter;
 use crate::runs::{Membership, Runs};
 use crate::{CoreLaunch, Executable, Launch, Outcome, Part, Settings, Target};
@@ -188,7 +188,7 @@ impl Platform {
         }
         let mut membership = self.runs.join(expects_others.then_some(run_id), assignment, cores)?;
         let peers = self.peers.as_ref().filter(|_| expects_others);
-        membership.uplink = peers.map(|peers| peers.begin(self.slice(), run_id, assignment, &membership.cores));
+        membership.uplink = peers.map(|peers| peers.begin(run_id, &membership.run, &membership.cores));
         Ok(membership)
     }
 
@@ -257,8 +257,9 @@ fn meet_peers(settings: &Settings, store: Option<&dyn KeyValueStore>, runs: &Arc
             job.host_count
         )
     })?;
-    let downlink = Arc::new(Downlink::new(runs.clone(), slice.clone()));
+    let watch = Watch::new(slice.clone(), job.host_index);
+    let downlink = Arc::new(Downlink::new(runs.clone(), watch.clone()));
     let manner = if settings.dry { ", dry" } else { "" };
     let network = Network::connect(job, &format!("{slice}, {numerics:?} numerics{manner}"), store, downlink)?;
-    Ok(Peers::new(network, job.host_index))
+    Ok(Peers::new(network, watch))
 }

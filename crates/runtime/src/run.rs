@@ -80,6 +80,13 @@ struct Waiter {
     waker: Waker,
 }
 
+/// A run in which none of this host's strands can move.
+pub(crate) struct Stall {
+    /// Who waits where.
+    pub waits: Vec<String>,
+    pub ended: Vec<usize>,
+}
+
 impl Run {
     pub fn new(assignment: DeviceAssignment) -> Self {
         let state = State { phases: vec![Phase::Absent; assignment.devices().len()], ..State::default() };
@@ -225,18 +232,32 @@ impl Run {
         if state.waiters.is_empty() || !(is_stalled || state.awaits_ended_core()) {
             return;
         }
-        self.failure.get_or_init(|| self.deadlock(&state, is_stalled));
+        let is_waiting = |core: &usize| state.waiters.iter().any(|waiter| waiter.cores.contains(core));
+        let is_gone = |core: &usize| state.phases[*core] == Phase::Ended || is_stalled && !is_waiting(core);
+        let gone: Vec<_> = (0..state.phases.len()).filter(is_gone).collect();
+        self.failure.get_or_init(|| self.deadlock(self.waits(&state), &gone));
         wake_all(state);
     }
 
-    fn deadlock(&self, State { waiters, phases, .. }: &State, is_stalled: bool) -> Error {
-        let mut waits: Vec<_> = waiters.iter().map(|w| format!("{} at {}", self.name(&w.cores), w.step)).collect();
+    /// `None` unless every core has been launched, and only the launches of other hosts still count as moving.
+    pub fn stall(&self, remote_launches: usize) -> Option<Stall> {
+        let state = self.state.lock();
+        let is_stalled = state.moving_strands == remote_launches && !state.phases.contains(&Phase::Absent);
+        if !is_stalled || state.waiters.is_empty() {
+            return None;
+        }
+        let ended = (0..state.phases.len()).filter(|&core| state.phases[core] == Phase::Ended).collect();
+        Some(Stall { waits: self.waits(&state), ended })
+    }
+
+    fn waits(&self, state: &State) -> Vec<String> {
+        state.waiters.iter().map(|waiter| format!("{} at {}", self.name(&waiter.cores), waiter.step)).collect()
+    }
+
+    /// The error for cores that wait for each other, or for those that are `gone`.
+    pub fn deadlock(&self, mut waits: Vec<String>, gone: &[usize]) -> Error {
         waits.sort();
-        let is_waiting = |core: &usize| waiters.iter().any(|waiter| waiter.cores.contains(core));
-        let gone: Vec<_> = (0..self.assignment.devices().len())
-            .filter(|core| phases[*core] == Phase::Ended || is_stalled && !is_waiting(core))
-            .collect();
-        let gone = if gone.is_empty() { String::new() } else { format!(", which {} did not reach", self.name(&gone)) };
+        let gone = if gone.is_empty() { String::new() } else { format!(", which {} did not reach", self.name(gone)) };
         error!(
             FailedPrecondition,
             "deadlock: no core can go on. Waiting: {}{gone}. The cores of a group must run the same collectives in the \

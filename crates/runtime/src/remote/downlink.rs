@@ -1,5 +1,6 @@
 //! Acts out here what the other hosts' cores do.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -7,27 +8,54 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 use simtpu_network::{Bytes, Inbox};
 use simtpu_status::{Code, Error, Result, ensure, invalid};
-use simtpu_topology::Slice;
 
-use super::wire::{Arrival, Begin, End, Frame, Mail, News, to_arrays};
+use super::watch::{Watch, are_final};
+use super::wire::{Arrival, Begin, End, Frame, Mail, News, Stalled, to_arrays};
 use crate::run::{Address, Run};
 use crate::runs::{Membership, Runs};
 
 pub(crate) struct Downlink {
     runs: Arc<Runs>,
-    slice: Slice,
+    watch: Arc<Watch>,
     /// The launches that have begun and not ended, by host and its number for them.
-    launches: Mutex<FxHashMap<(usize, u64), Membership>>,
+    launches: Mutex<FxHashMap<(usize, u64), Launch>>,
+}
+
+struct Launch {
+    membership: Membership,
+    /// The latest report that came under its number.
+    report: Option<Stalled>,
 }
 
 impl Downlink {
-    pub fn new(runs: Arc<Runs>, slice: Slice) -> Self {
-        Self { runs, slice, launches: Mutex::default() }
+    pub fn new(runs: Arc<Runs>, watch: Arc<Watch>) -> Self {
+        Self { runs, watch, launches: Mutex::default() }
     }
 
     fn begin(&self, begin: &Begin) -> Result<Membership> {
         let assignment = simtpu_hlo::assignment_from_proto(&begin.assignment)?;
         self.runs.join(Some(begin.run_id), &assignment, indices(&begin.cores, assignment.devices().len())?)
+    }
+
+    /// Fails the run if its hosts can only wait for each other. Otherwise, if it has stalled here, returns this host's
+    /// report for each of the others.
+    fn look_for_deadlock(&self, number: u64, run: &Arc<Run>) -> Option<Vec<(usize, Bytes)>> {
+        let launches = self.launches.lock();
+        let theirs = launches.iter().filter(|(_, launch)| Arc::ptr_eq(&launch.membership.run, run));
+        let ours = self.watch.report(run, theirs.clone().count())?;
+        let mut hosts = self.watch.live_hosts(run, &ours);
+
+        let theirs = theirs.filter_map(|(&(host, _), launch)| Some((host, launch.report.as_ref()?)));
+        let reports: BTreeMap<_, _> = theirs.chain([(self.watch.own_index, &ours)]).collect();
+        if reports.keys().eq(&hosts) && are_final(&reports) {
+            let waits = reports.values().flat_map(|report| report.waits.clone()).collect();
+            let ended: Vec<_> = ours.ended.iter().map(|&core| core as usize).collect();
+            run.fail(run.deadlock(waits, &ended));
+            return None;
+        }
+        hosts.remove(&self.watch.own_index);
+        let message = Bytes::from(Frame { launch: number, news: Some(News::Stalled(ours)) }.encode_to_vec());
+        Some(hosts.into_iter().map(|host| (host, message.clone())).collect())
     }
 }
 
@@ -35,11 +63,11 @@ impl Inbox for Downlink {
     fn receive(&self, from: usize, message: Bytes) -> Result<()> {
         let Frame { launch, news } = Frame::decode(message).map_err(|why| invalid!("{why}"))?;
         let (key, unknown) = ((from, launch), || invalid!("launch {launch} has not begun"));
-        let run = || self.launches.lock().get(&key).map(|membership| membership.run.clone()).ok_or_else(unknown);
+        let run = || self.launches.lock().get(&key).map(|launch| launch.membership.run.clone()).ok_or_else(unknown);
         match news.ok_or_else(|| invalid!("it is empty"))? {
             News::Begin(begin) => {
                 let membership = self.begin(&begin)?;
-                self.launches.lock().insert(key, membership);
+                self.launches.lock().insert(key, Launch { membership, report: None });
             }
             News::Arrival(arrival) => {
                 let run = run()?;
@@ -49,19 +77,31 @@ impl Inbox for Downlink {
                 run()?.send(Address { channel, core: core as usize }, to_arrays(&arrays)?);
             }
             News::End(End { code, message }) => {
-                let membership = self.launches.lock().remove(&key).ok_or_else(unknown)?;
+                let Launch { membership, .. } = self.launches.lock().remove(&key).ok_or_else(unknown)?;
                 let failure =
                     Code::from_number(code).map(|code| Error::new(code, format_args!("on host {from}: {message}")));
                 membership.finish(failure);
             }
+            News::Stalled(report) => {
+                // The launch may have ended while its report was being made.
+                if let Some(launch) = self.launches.lock().get_mut(&key) {
+                    launch.report = Some(report);
+                }
+                return Ok(());
+            }
         }
+        self.watch.count_taken(from);
         Ok(())
     }
 
     fn lose(&self, host: usize, why: Error) {
-        self.runs.lose(self.slice.devices_of(host).iter().map(|device| device.id), &why);
+        self.runs.lose(self.watch.slice.devices_of(host).iter().map(|device| device.id), &why);
         let unfinished: Vec<_> = self.launches.lock().extract_if(|key, _| key.0 == host).collect();
-        unfinished.into_iter().for_each(|(_, membership)| membership.finish(Some(why.clone())));
+        unfinished.into_iter().for_each(|(_, launch)| launch.membership.finish(Some(why.clone())));
+    }
+
+    fn tick(&self) -> Vec<(usize, Bytes)> {
+        self.watch.runs().iter().filter_map(|(number, run)| self.look_for_deadlock(*number, run)).flatten().collect()
     }
 }
 

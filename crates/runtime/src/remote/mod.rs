@@ -6,7 +6,9 @@
 
 mod downlink;
 mod uplink;
+mod watch;
 mod wire;
 
 pub(crate) use downlink::Downlink;
 pub(crate) use uplink::{Peers, Uplink};
+pub(crate) use watch::Watch;

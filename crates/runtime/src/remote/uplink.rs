@@ -6,18 +6,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use prost::Message;
 use simtpu_array::Array;
-use simtpu_ir::DeviceAssignment;
 use simtpu_network::{Bytes, Network};
 use simtpu_status::Error;
-use simtpu_topology::Slice;
 
-use super::wire::{Arrival, Begin, End, Frame, Mail, Member, News, to_tensors};
-use crate::run::Address;
+use super::Watch;
+use super::wire::{Arrival, Begin, End, Frame, Mail, Member, News, numbers, to_tensors};
+use crate::run::{Address, Run};
 
 /// The other hosts of a platform's slice.
 pub(crate) struct Peers {
     pub network: Network,
-    own_index: usize,
+    watch: Arc<Watch>,
     launches: AtomicU64,
 }
 
@@ -30,23 +29,19 @@ pub(crate) struct Uplink {
 }
 
 impl Peers {
-    pub fn new(network: Network, own_index: usize) -> Arc<Self> {
-        Arc::new(Self { network, own_index, launches: AtomicU64::new(0) })
+    pub fn new(network: Network, watch: Arc<Watch>) -> Arc<Self> {
+        Arc::new(Self { network, watch, launches: AtomicU64::new(0) })
     }
 
     /// Tells the other hosts of a run that `cores` have begun.
-    pub fn begin(
-        self: &Arc<Self>,
-        slice: &Slice,
-        run_id: u64,
-        assignment: &DeviceAssignment,
-        cores: &[usize],
-    ) -> Uplink {
-        let host = |&id: &usize| Some(slice.device(id)?.process_index).filter(|&host| host != self.own_index);
+    pub fn begin(self: &Arc<Self>, run_id: u64, run: &Arc<Run>, cores: &[usize]) -> Uplink {
+        let (watch, assignment) = (&self.watch, &run.assignment);
+        let host = |&id: &usize| Some(watch.slice.device(id)?.process_index).filter(|&host| host != watch.own_index);
         let hosts = assignment.devices().iter().map(host).collect();
         let uplink = Uplink { peers: self.clone(), launch: self.launches.fetch_add(1, Ordering::Relaxed), hosts };
         let assignment = simtpu_hlo::assignment_to_proto(assignment);
         uplink.tell(0..uplink.hosts.len(), || News::Begin(Begin { run_id, assignment, cores: numbers(cores) }));
+        watch.launches.lock().insert(uplink.launch, run.clone());
         uplink
     }
 }
@@ -69,7 +64,12 @@ impl Uplink {
         });
     }
 
+    pub fn is_here(&self, core: usize) -> bool {
+        self.hosts[core].is_none()
+    }
+
     pub fn end(&self, failure: Option<&Error>) {
+        self.peers.watch.launches.lock().remove(&self.launch);
         let (code, message) = failure.map_or((0, ""), |error| (error.code() as i32, error.message()));
         self.tell(0..self.hosts.len(), || News::End(End { code, message: message.into() }));
     }
@@ -79,11 +79,10 @@ impl Uplink {
         let hosts: BTreeSet<usize> = cores.filter_map(|core| self.hosts[core]).collect();
         if !hosts.is_empty() {
             let message = Bytes::from(Frame { launch: self.launch, news: Some(news()) }.encode_to_vec());
-            hosts.into_iter().for_each(|host| self.peers.network.send(host, message.clone()));
+            for host in hosts {
+                self.peers.watch.count_sent(host);
+                self.peers.network.send(host, message.clone());
+            }
         }
     }
-}
-
-fn numbers(cores: &[usize]) -> Vec<u64> {
-    cores.iter().map(|&core| core as u64).collect()
 }

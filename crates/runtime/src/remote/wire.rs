@@ -11,7 +11,7 @@ pub struct Frame {
     /// The sender's number for the launch.
     #[prost(uint64, tag = "1")]
     pub launch: u64,
-    #[prost(oneof = "News", tags = "2, 3, 4, 5")]
+    #[prost(oneof = "News", tags = "2, 3, 4, 5, 6")]
     pub news: Option<News>,
 }
 
@@ -25,6 +25,8 @@ pub enum News {
     Mail(Mail),
     #[prost(message, tag = "5")]
     End(End),
+    #[prost(message, tag = "6")]
+    Stalled(Stalled),
 }
 
 #[derive(Message)]
@@ -78,6 +80,21 @@ pub struct End {
     pub message: String,
 }
 
+/// All the sender's cores in the launch's run wait, or have ended.
+#[derive(Clone, Message)]
+pub struct Stalled {
+    /// By host, the messages that the sender has sent to it and taken from it, in all runs.
+    #[prost(uint64, repeated, tag = "1")]
+    pub sent: Vec<u64>,
+    #[prost(uint64, repeated, tag = "2")]
+    pub taken: Vec<u64>,
+    /// The cores of any host that it knows to have ended, in order.
+    #[prost(uint64, repeated, tag = "3")]
+    pub ended: Vec<u64>,
+    #[prost(string, repeated, tag = "4")]
+    pub waits: Vec<String>,
+}
+
 #[derive(Message)]
 pub struct Tensor {
     #[prost(int32, tag = "1")]
@@ -98,6 +115,10 @@ impl AsRef<[u8]> for Lent {
     fn as_ref(&self) -> &[u8] {
         self.0.bytes()
     }
+}
+
+pub fn numbers(cores: &[usize]) -> Vec<u64> {
+    cores.iter().map(|&core| core as u64).collect()
 }
 
 pub fn to_tensors(arrays: &[Array]) -> Vec<Tensor> {

@@ -1,36 +1,18 @@
 //! Each platform here stands for one host's process.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
 use simtpu_array::Array;
-use simtpu_runtime::{KeyValueStore, Platform, Settings};
+use simtpu_network::MemoryStore;
+use simtpu_runtime::{Platform, Settings};
 use simtpu_status::Result;
 
 use crate::harness::*;
 
-#[derive(Default)]
-struct Store(Mutex<HashMap<String, Vec<u8>>>, Condvar);
-
-impl KeyValueStore for Store {
-    fn put(&self, key: &str, value: &[u8]) -> Result<()> {
-        self.0.lock().insert(key.into(), value.into());
-        self.1.notify_all();
-        Ok(())
-    }
-
-    fn get(&self, key: &str, _: Duration) -> Result<Vec<u8>> {
-        let mut entries = self.0.lock();
-        self.1.wait_while(&mut entries, |entries| !entries.contains_key(key));
-        Ok(entries[key].clone())
-    }
-}
-
 /// Runs `host` on each of four hosts, which have one device each.
 fn on_four_hosts<T: Send>(host: impl Fn(&Arc<Platform>, i32) -> T + Sync) -> [T; 4] {
-    let (store, host) = (&Store::default(), &host);
+    let (store, host) = (&MemoryStore::default(), &host);
     let start = move |index: i32| {
         let options = [("topology", "v5e:2x2"), ("hosts", "4"), ("host_index", &index.to_string())];
         let platform = Platform::connect(Settings::from_options(options).unwrap(), Some(store)).unwrap();
@@ -80,6 +62,50 @@ fn hosts_that_disagree_get_an_error() {
     let gather = "v = s32[1] reshape(x)\n ROOT r = s32[4] all-gather(v), dimensions={0}, replica_groups={}";
     let results = on_four_hosts(|platform, index| run(platform, if index == 0 { gather } else { SUM }, 1));
     results.into_iter().for_each(|result| assert_fails(result, &["disagree", "all-gather", "all-reduce"]));
+}
+
+/// Sums over each group in turn.
+fn sums(first: &str, second: &str) -> String {
+    format!(
+        "y = s32[] all-reduce(x), replica_groups={{{first}}}, to_apply=add
+         ROOT z = s32[] all-reduce(y), replica_groups={{{second}}}, to_apply=add"
+    )
+}
+
+#[test]
+fn hosts_that_wait_for_each_other_in_different_groups_get_an_error() {
+    // Hosts 0, 1 and 2 wait in a ring, and host 3 has ended.
+    let groups = [("{0,1},{2},{3}", "{0,2},{1},{3}"), ("{1,2},{0},{3}", "{0,1},{2},{3}")];
+    let groups = [groups[0], groups[1], (groups[0].1, groups[1].0), groups[0]];
+    let results = on_four_hosts(|platform, index| {
+        let (first, second) = groups[index as usize];
+        run(platform, &sums(first, second), 1)
+    });
+    let [waiting @ .., ended] = results;
+    assert_eq!(ended, Ok(Array::from(1)));
+    for result in waiting {
+        assert_fails(result, &["deadlock", "TPU 0 at all-reduce `y`", "TPU 1 at all-reduce", "TPU 2 at all-reduce"]);
+    }
+}
+
+#[test]
+fn a_host_that_is_only_slow_is_waited_for() {
+    let fed = "start = token[] after-all()
+        fed = (s32[], token[]) infeed(start)
+        y = s32[] get-tuple-element(fed), index=0
+        ROOT r = s32[] all-reduce(y), replica_groups={}, to_apply=add";
+    let results = on_four_hosts(|platform, index| {
+        std::thread::scope(|scope| {
+            let running = scope.spawn(|| run(platform, if index == 0 { fed } else { SUM }, 1));
+            if index == 0 {
+                // Long enough for the others to say twice that they have stalled.
+                std::thread::sleep(Duration::from_millis(2200));
+                platform.devices()[0].infeed(0).unwrap().blocking_push([Array::from(1)]).unwrap();
+            }
+            running.join().unwrap()
+        })
+    });
+    assert_eq!(results, [4; 4].map(|sum| Ok(Array::from(sum))));
 }
 
 #[test]
