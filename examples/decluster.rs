@@ -25,7 +25,7 @@ fn run(decluster: &str) -> Result<(Literal, CopyCounts)> {
     let result = executable.run([data.lend(), request.lend()], &client.run_options())?;
 
     let (values, copies) = (client.shaped_buffer_to_literal(&result)?, executable.copy_counts()?);
-    let CopyCounts { to_host, to_device } = copies;
+    let CopyCounts { to_host, to_device, .. } = copies;
     println!("declustering {decluster:3}: {values:?} with {to_host} copies to the host and {to_device} to the device");
     Ok((values, copies))
 }

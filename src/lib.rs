@@ -8,7 +8,6 @@ mod executor;
 mod ffi;
 mod pjrt;
 
-pub use executor::SimTpu_GetExecutorApi;
 pub use simtpu_host::*;
 
 #[cfg(doctest)]

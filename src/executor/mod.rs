@@ -34,5 +34,3 @@ mod topology;
 mod transfer;
 mod unsimulated;
 mod value;
-
-pub use table::SimTpu_GetExecutorApi;

@@ -16,7 +16,8 @@ fn a_device_describes_itself() -> Result<()> {
     let executor = platform.executor(3)?;
     executor.init(DeviceOptions { keep_stack_allocations: true, wait: WaitMode::Yield })?;
     assert_eq!((executor.device_ordinal(), executor.platform_device_count()), (3, 4));
-    assert_eq!(executor.core_location(), CoreLocation { id: 3, process_index: 0, coords: [1, 1, 0], core_on_chip: 0 });
+    let CoreLocation { id, process_index, coords, core_on_chip, .. } = executor.core_location();
+    assert_eq!((id, process_index, coords, core_on_chip), (3, 0, [1, 1, 0], 0));
     let description = executor.device_description()?;
     assert_eq!((&*description.name, &*description.platform_version), ("TPU v5 lite", "v5e:2x2"));
     assert_eq!((description.memory_size, description.core_count), (1 << 20, 1));
@@ -135,7 +136,7 @@ fn a_panic_in_a_callback_fails_its_stream() -> Result<()> {
 fn feeds_carry_plain_values() -> Result<()> {
     let (executor, stream) = first_device();
     let executable = Executable::compile(executor.platform(), FEEDS, &CompileOptions::default())?;
-    let x = ShapedBuffer::from_literal(&stream, executor.platform(), &Literal::scalar(0), &parse_shape("s32[]")?)?;
+    let x = ShapedBuffer::from_literal(&stream, executor.platform(), &Literal::scalar(0), &"s32[]".parse()?)?;
     executable.execute_async(&stream, [x.lend()])?;
     executor.wait_for_infeed_ready(0)?;
     executor.enqueue_infeed(0, &[42])?;
@@ -162,7 +163,7 @@ fn dropping_the_last_value_cancels_work_that_would_wait_for_ever() -> Result<()>
     let (witness, dropped) = mpsc::channel::<()>();
     {
         let (executor, stream) = first_device();
-        let x = ShapedBuffer::from_literal(&stream, executor.platform(), &Literal::scalar(0), &parse_shape("s32[]")?)?;
+        let x = ShapedBuffer::from_literal(&stream, executor.platform(), &Literal::scalar(0), &"s32[]".parse()?)?;
         let executable = Executable::compile(executor.platform(), FEEDS, &CompileOptions::default())?;
         drop(executable.execute_async(&stream, [x.lend()])?.to_literal(&stream)?);
         stream.host_callback(move || witness.send(()).or(Ok(())))?;

@@ -1,28 +1,23 @@
 //! Each thread here stands for one host's process.
 
-use std::collections::HashMap;
 use std::thread;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
 use simtpu::*;
+use simtpu_network::{KeyValueStore as _, MemoryStore};
 
 use crate::harness::*;
 
 #[derive(Default)]
-struct Store(Mutex<HashMap<String, Vec<u8>>>, Condvar);
+struct Store(MemoryStore);
 
 impl KeyValueStore for Store {
     fn put(&self, key: &str, value: &[u8]) -> Result<()> {
-        self.0.lock().insert(key.into(), value.into());
-        self.1.notify_all();
-        Ok(())
+        self.0.put(key, value)
     }
 
     fn get(&self, key: &str, timeout: Duration) -> Result<Vec<u8>> {
-        let mut entries = self.0.lock();
-        self.1.wait_while_for(&mut entries, |entries| !entries.contains_key(key), timeout);
-        entries.get(key).cloned().ok_or_else(|| Error::new(Code::DeadlineExceeded, "no host gave a value"))
+        self.0.get(key, timeout)
     }
 }
 

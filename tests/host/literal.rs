@@ -36,7 +36,7 @@ fn every_kind_of_literal_survives_a_device() -> Result<()> {
         Literal::vector::<f64>(&[])?,
         Literal::from_slice(&[1, 2, 1, 1, 2, 1, 1, 2], &[1u16, 2, 3, 4, 5, 6, 7, 8])?,
         literal("s4[3] {-8, 0, 7}"),
-        Array::token().into(),
+        Literal::from_bytes(ElementType::TOKEN, &[], &[])?,
         Literal::tuple([]),
     ];
     let nested = Literal::tuple([Literal::tuple(leaves.clone()), Literal::scalar(7)]);
@@ -47,5 +47,26 @@ fn every_kind_of_literal_survives_a_device() -> Result<()> {
         assert_eq!(buffer.copy_to_device(&devices[3])?.to_literal()?, *literal);
     }
     assert_eq!(nested.into_elements()?[0].clone().into_elements()?[0].as_slice::<bool>()?, [true, false, true]);
+    Ok(())
+}
+
+#[test]
+fn types_without_a_rust_type_go_through_bytes() -> Result<()> {
+    let narrow = Literal::from_bytes(ElementType::S4, &[3], &[0x08, 0x00, 0x07])?;
+    assert_eq!((narrow.as_bytes()?, &narrow), (&[0xf8, 0, 7][..], &literal("s4[3] {-8, 0, 7}")));
+    assert_fails(Literal::from_bytes(ElementType::BF16, &[2], &[0; 3]), "bf16[2] takes 4 bytes, not 3");
+    assert_fails(Literal::from_bytes(ElementType::U8, &[usize::MAX, 2], &[]), "too large");
+    Ok(())
+}
+
+#[test]
+fn a_shape_is_an_array_or_a_tuple() -> Result<()> {
+    let (tuple, array) = ("(f8e5m2[2,3], ())".parse::<Shape>()?, Shape::array(ElementType::F8E5M2, &[2, 3])?);
+    assert_eq!(tuple.elements(), Some(vec![array.clone(), Shape::tuple([])]));
+    assert_eq!((tuple.element_type(), tuple.dims(), tuple.is_dynamic()), (None, None, false));
+    assert_eq!(
+        (array.element_type(), array.elements(), array.minor_to_major()),
+        (Some(ElementType::F8E5M2), None, None)
+    );
     Ok(())
 }

@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -48,7 +49,7 @@ fn the_shapes_of_arguments_are_checked() -> Result<()> {
 
 #[test]
 fn the_layouts_of_arguments_are_checked() -> Result<()> {
-    let (client, by_columns) = (LocalClient::new(&platform()), parse_shape("s32[2,2]{0,1}")?);
+    let (client, by_columns) = (LocalClient::new(&platform()), "s32[2,2]{0,1}".parse::<Shape>()?);
     let program = "x = s32[2,2] parameter(0)\nROOT y = s32[2,2] negate(x)";
     let options = CompileOptions { argument_layouts: Some(vec![by_columns.clone()]), ..CompileOptions::default() };
     let (negate, value) = (client.compile(program, &options)?, literal("s32[2,2] {{1, 2}, {3, 4}}"));
@@ -250,6 +251,17 @@ fn the_pool_lends_idle_streams_again_but_no_busy_or_failed_one() -> Result<()> {
 }
 
 #[test]
+fn the_pool_finds_an_idle_stream_among_many_busy_ones() -> Result<()> {
+    let client = LocalClient::new(&platform());
+    let held = client.borrow_stream(0)?;
+    let _gate = gate(&held);
+    (0..100).try_for_each(|_| client.borrow_stream(0)?.wait_for_stream(&held))?;
+    let identities = (0..1000).map(|_| Ok(format!("{:?}", *client.borrow_stream(0)?)));
+    assert_eq!(identities.collect::<Result<HashSet<_>>>()?.len(), 1);
+    Ok(())
+}
+
+#[test]
 fn replicas_that_are_queued_one_by_one_meet() -> Result<()> {
     let client = LocalClient::new(&platform());
     let sum =
@@ -273,7 +285,7 @@ fn an_asynchronous_run_takes_literals_from_the_infeed() -> Result<()> {
     // The pool does not lend the stream on which the run waits.
     assert_eq!(client.shaped_buffer_to_literal(&x)?, Literal::scalar(1));
     client.transfer_to_infeed(&Literal::scalar(41), 0)?;
-    assert_eq!(client.transfer_from_outfeed(&parse_shape("s32[]")?, 0)?, Literal::scalar(42));
+    assert_eq!(client.transfer_from_outfeed(&"s32[]".parse()?, 0)?, Literal::scalar(42));
     assert_eq!(client.shaped_buffer_to_literal(&result)?, Literal::scalar(42));
     Ok(())
 }
@@ -337,7 +349,7 @@ fn a_dump_folder_gets_a_snapshot_of_each_run() -> Result<()> {
     let mut paths = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
     let bytes = std::fs::read(paths.find(|path| path.to_string_lossy().ends_with(".snapshot.pb")).unwrap()).unwrap();
     let snapshot: simtpu_hlo::proto::HloSnapshot = simtpu_hlo::proto::decode(&bytes)?;
-    let read = |proto| simtpu_hlo::literal_from_proto(proto).map(Literal::from);
+    let read = |proto| simtpu_hlo::literal_from_proto(proto).map(Literal::from_arrays);
     assert_eq!(read(&snapshot.arguments[0])?, literal("s32[2] {1, 2}"));
     assert_eq!(read(snapshot.result.as_ref().unwrap())?, literal("s32[2] {2, 4}"));
     Ok(())

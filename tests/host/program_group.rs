@@ -44,7 +44,7 @@ fn run(
         let device = options.device_assignment.map_or(position, |assignment| assignment.devices()[position]);
         let stream = platform.executor(device)?.create_stream()?;
         let argument = ShapedBuffer::from_literal(&stream, platform, argument, &argument.shape())?;
-        for result in group.execute(group.grid().partition(position), &stream, &[&argument], options)? {
+        for result in group.execute(position % group.grid().partitions, &stream, &[&argument], options)? {
             results.push(result);
         }
     }

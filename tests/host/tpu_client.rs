@@ -49,11 +49,20 @@ fn the_default_assignment_takes_devices_in_order() {
 }
 
 #[test]
+fn an_assignment_needs_a_grid_that_a_program_could_have() {
+    for replicas in [0, 1 << 63] {
+        assert_fails(
+            DeviceAssignment::new(Grid { replicas, partitions: 2 }, Vec::new()),
+            "each count must be at least 1",
+        );
+    }
+}
+
+#[test]
 fn the_compact_layout_pads_least() -> Result<()> {
-    let shape = client().choose_compact_layout_for_shape(&parse_shape("(f32[1000,100]{1,0}, bf16[])")?)?;
+    let shape = client().choose_compact_layout_for_shape(&"(f32[1000,100]{1,0}, bf16[])".parse()?)?;
     assert_eq!(shape.to_string(), "(f32[1000,100]{0,1:T(8,128)}, bf16[]{:T(256)})");
-    let huge = ArrayShape::new(ElementType::F32, [1 << 40, 1 << 40]).into();
-    assert_fails(client().choose_compact_layout_for_shape(&huge), "too large");
+    assert_fails(Shape::array(ElementType::F32, &[1 << 40, 1 << 40]), "too large");
     Ok(())
 }
 
@@ -63,7 +72,7 @@ fn tuples_share_the_memory_of_their_elements() -> Result<()> {
     let devices = TpuClient::new(&platform_with("check", "off"))?.local_devices();
     let (device, executor) = (&devices[1], devices[1].executor()?);
     let one = TpuBuffer::from_literal(device, &Literal::scalar(1))?;
-    let zeros = TpuBuffer::allocate(device, &parse_shape("(f32[2], ())")?)?;
+    let zeros = TpuBuffer::allocate(device, &"(f32[2], ())".parse()?)?;
     let tuple = TpuBuffer::make_tuple(device, &[&one, &zeros])?;
     let zeros_value = Literal::tuple([literal("f32[2] {0, 0}"), Literal::tuple([])]);
     assert_eq!(tuple.to_literal()?, Literal::tuple([Literal::scalar(1), zeros_value]));
@@ -120,7 +129,7 @@ fn memory_is_freed_only_after_its_last_queued_use() -> Result<()> {
     assert_eq!((token.is_ready(), bytes_in_use(&executor)), (false, 1024));
     client.transfer_to_infeed(&Literal::scalar(2), 0)?;
     token.wait()?;
-    assert_eq!(device.transfer_from_outfeed(&parse_shape("s32[]")?)?, Literal::scalar(3));
+    assert_eq!(device.transfer_from_outfeed(&"s32[]".parse()?)?, Literal::scalar(3));
     assert_eq!((moved.to_literal()?, bytes_in_use(&executor)), (Literal::scalar(3), 0));
     Ok(())
 }

@@ -5,12 +5,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use simtpu_array::{Array, Shape, Tree};
+use simtpu_array::{Array, Tree};
 use simtpu_status::{Context, Result, ensure};
 
 use crate::executor::Slot;
+use crate::shape::ShapeTree;
 use crate::sys::{Plain, Scratch, TF_Status, XLA_ShapedBuffer, entry};
-use crate::{Allocator, DeviceMemory, Event, EventStatus, Library, Literal, Pending, Stream, TpuExecutor};
+use crate::{Allocator, DeviceMemory, Event, EventStatus, Library, Literal, Pending, Shape, Stream, TpuExecutor};
 
 /// An array or a tuple in the memory of one device.
 ///
@@ -47,14 +48,14 @@ struct Download {
 unsafe extern "C" fn deliver(context: *mut c_void, status: *mut TF_Status) {
     // SAFETY: `ShapedBuffer::to_literal` leaked this box, and the library calls once, when it is done with the arrays.
     let Download { library, arrays, slot } = *unsafe { Box::from_raw(context.cast()) };
-    *slot.lock() = Some(library.take_status(status).map(|()| arrays.into()));
+    *slot.lock() = Some(library.take_status(status).map(|()| Literal::from_arrays(arrays)));
 }
 
 impl ShapedBuffer {
     /// A buffer of zeros on the stream's device. An array without a layout gets the compact one.
     pub fn allocate(stream: &Stream, allocator: &dyn Allocator, shape: &Shape) -> Result<Self> {
         let (shape, memory) = allocate_nodes(stream, allocator, shape)?;
-        write_tables(stream, &shape, &memory)?;
+        write_tables(stream, &shape.tree, &memory)?;
         Self::written_by(stream, shape, memory)
     }
 
@@ -98,7 +99,7 @@ impl ShapedBuffer {
         self.await_write(stream)?;
         let (library, platform, mut scratch) = (stream.library(), self.executor().platform(), Scratch::default());
         let source = raw_buffer(&mut scratch, &self.shape, &self.memory);
-        let arrays = if self.is_dynamic() {
+        let arrays = if self.shape.is_dynamic() {
             let (read, bounds) = (entry!(library, TpuTransferManager_ReadDynamicShapesFn), &source.on_device_shape);
             // SAFETY: `scratch` backs the source, and the function fills its output.
             let real = unsafe {
@@ -126,12 +127,12 @@ impl ShapedBuffer {
         let allocate = |source: &DeviceMemory| stream.executor().allocate_with(allocator, source.size());
         let memory = self.memory.iter().map(allocate).collect::<Result<Vec<_>>>()?;
         self.await_write(stream)?;
-        for ((node, target), source) in self.shape.nodes().zip(&memory).zip(&self.memory) {
+        for ((node, target), source) in self.shape.tree.nodes().zip(&memory).zip(&self.memory) {
             if node.as_leaf().is_some() {
                 stream.memcpy_device_to_device(target, source)?;
             }
         }
-        write_tables(stream, &self.shape, &memory)?;
+        write_tables(stream, &self.shape.tree, &memory)?;
         Self::computed_from(stream, &[self], self.shape.clone(), memory)
     }
 
@@ -142,14 +143,14 @@ impl ShapedBuffer {
 
     /// Views of the elements of a tuple. Neither they nor the tuple may be donated while the other lives.
     pub(crate) fn elements(&self) -> Result<Vec<Self>> {
-        ensure!(self.shape.as_leaf().is_none(), "the buffer is {}, not a tuple", self.shape);
-        let element = |(shape, memory): (&Shape, &[DeviceMemory])| Self {
-            shape: shape.clone(),
+        ensure!(self.shape.is_tuple(), "the buffer is {}, not a tuple", self.shape);
+        let element = |(shape, memory): (&ShapeTree, &[DeviceMemory])| Self {
+            shape: Shape::new(shape.clone()),
             memory: memory.to_vec(),
             written: self.written.clone(),
             reads: self.reads.lock().clone().into(),
         };
-        Ok(split(&self.shape, &self.memory).map(element).collect())
+        Ok(split(&self.shape.tree, &self.memory).map(element).collect())
     }
 
     /// A tuple that shares the memory of `elements`, and so must never be donated.
@@ -158,11 +159,11 @@ impl ShapedBuffer {
         for (index, element) in elements.iter().enumerate() {
             executor.check_device(element.executor(), format_args!("element {index}"))?;
         }
-        let shape = Tree::Tuple(elements.iter().map(|element| element.shape.clone()).collect());
-        let table = executor.allocate(executor.platform().allocation_size(&shape)?)?;
+        let shape = Shape::tuple(elements.iter().map(|element| element.shape.clone()));
+        let table = executor.allocate(executor.platform().allocation_size(&shape.tree)?)?;
         let memory: Vec<_> = [&table].into_iter().chain(elements.iter().flat_map(|e| &e.memory)).cloned().collect();
         elements.iter().try_for_each(|element| element.await_write(stream))?;
-        write_table(stream, &shape, &memory)?;
+        write_table(stream, &shape.tree, &memory)?;
         Self::written_by(stream, shape, memory)
     }
 
@@ -198,10 +199,6 @@ impl ShapedBuffer {
     pub(crate) fn written(&self) -> &Arc<Event> {
         &self.written
     }
-
-    pub(crate) fn is_dynamic(&self) -> bool {
-        self.shape.leaves().any(|leaf| !leaf.dynamic.is_empty())
-    }
 }
 
 impl fmt::Debug for ShapedBuffer {
@@ -230,12 +227,15 @@ fn allocate_nodes(stream: &Stream, allocator: &dyn Allocator, shape: &Shape) -> 
     let executor = stream.executor();
     let shape = executor.platform().device_shape(shape)?;
     let allocate = |node| executor.allocate_with(allocator, executor.platform().allocation_size(node)?);
-    let memory = shape.nodes().map(allocate).collect::<Result<_>>().context(|| format!("allocating {shape}"))?;
+    let memory = shape.tree.nodes().map(allocate).collect::<Result<_>>().context(|| format!("allocating {shape}"))?;
     Ok((shape, memory))
 }
 
 /// Each element of a tuple, with the memory of its nodes.
-fn split<'a>(shape: &'a Shape, memory: &'a [DeviceMemory]) -> impl Iterator<Item = (&'a Shape, &'a [DeviceMemory])> {
+fn split<'a>(
+    shape: &'a ShapeTree,
+    memory: &'a [DeviceMemory],
+) -> impl Iterator<Item = (&'a ShapeTree, &'a [DeviceMemory])> {
     let mut rest = &memory[1..];
     shape.children().iter().map(move |element| {
         let own;
@@ -244,15 +244,15 @@ fn split<'a>(shape: &'a Shape, memory: &'a [DeviceMemory]) -> impl Iterator<Item
     })
 }
 
-fn write_tables(stream: &Stream, shape: &Shape, memory: &[DeviceMemory]) -> Result<()> {
+fn write_tables(stream: &Stream, shape: &ShapeTree, memory: &[DeviceMemory]) -> Result<()> {
     split(shape, memory).try_for_each(|(element, memory)| write_tables(stream, element, memory))?;
     if shape.as_leaf().is_some() { Ok(()) } else { write_table(stream, shape, memory) }
 }
 
-fn write_table(stream: &Stream, tuple: &Shape, memory: &[DeviceMemory]) -> Result<()> {
+fn write_table(stream: &Stream, tuple: &ShapeTree, memory: &[DeviceMemory]) -> Result<()> {
     let elements: Vec<_> = split(tuple, memory).map(|(_, memory)| memory[0].base()).collect();
-    let (library, manager, mut scratch) =
-        (stream.library(), stream.executor().platform().manager(), Scratch::default());
+    let (library, manager) = (stream.library(), stream.executor().platform().manager());
+    let mut scratch = Scratch::default();
     let write = entry!(library, TpuTransferManager_WriteSingleTupleIndexTableFn);
     let (stream, shape, table) = (stream.handle().raw(), scratch.shape(tuple), memory[0].base());
     // SAFETY: there are that many elements, and `scratch` backs the shape.
@@ -263,7 +263,7 @@ fn write_table(stream: &Stream, tuple: &Shape, memory: &[DeviceMemory]) -> Resul
 
 fn raw_buffer(scratch: &mut Scratch, shape: &Shape, memory: &[DeviceMemory]) -> XLA_ShapedBuffer {
     XLA_ShapedBuffer {
-        on_device_shape: scratch.shape(shape),
+        on_device_shape: scratch.shape(&shape.tree),
         device_ordinal: memory[0].executor().device_ordinal() as c_int,
         bases: scratch.keep(memory.iter().map(DeviceMemory::base).collect()),
         count: memory.len(),

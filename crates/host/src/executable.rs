@@ -3,15 +3,14 @@
 use std::fmt;
 use std::ptr::{null, null_mut};
 
-use simtpu_array::Shape;
-use simtpu_ir::{DeviceAssignment, Grid};
-use simtpu_status::{Context, Result, ensure};
+use simtpu_status::{Result, ensure};
 
+use crate::grid::counts;
 use crate::sys::{
     Handle, Plain, SE_Executable, Scratch, XLA_ComputationLayout, XLA_HloModule, XLA_HloModuleConfig, call, checked,
     entry, int, proto,
 };
-use crate::{Library, Platform, TpuExecutor};
+use crate::{DeviceAssignment, Grid, Library, Platform, Shape, TpuExecutor};
 
 /// How to compile a program. The default takes everything from the program itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,6 +29,7 @@ pub struct CompileOptions {
 
 /// The arrays that a program has copied between device and host memory, for the ops that it runs on the host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct CopyCounts {
     /// From the device to the host.
     pub to_host: u64,
@@ -63,8 +63,8 @@ impl Executable {
     pub fn compile(platform: &Platform, program: impl AsRef<[u8]>, options: &CompileOptions) -> Result<Self> {
         let (library, executor) = (platform.library(), platform.executor(options.device_ordinal.unwrap_or(0))?);
         let compiler = Handle::owned(call!(library, TpuCompiler_NewFn()), library.table.TpuCompiler_FreeFn)?;
-        let (compile, mut scratch, mut raw) =
-            (entry!(library, TpuCompiler_RunBackendFn), Scratch::default(), null_mut());
+        let compile = entry!(library, TpuCompiler_RunBackendFn);
+        let (mut scratch, mut raw) = (Scratch::default(), null_mut());
         let module = XLA_HloModule { proto: proto(program.as_ref()), module_config: config(&mut scratch, options)? };
         // SAFETY: `program` and `scratch` back the module, and the allocator is not read.
         library.with_status(|status| unsafe {
@@ -89,15 +89,10 @@ impl Executable {
         );
         let given = options.argument_layouts.iter().flatten().zip(&loaded.parameters);
         for (given, built) in given.chain(options.result_layout.iter().zip([&loaded.result])) {
-            // A partitioned program's shapes are shards of the given ones, so only the order of their axes compares.
-            let differs = given.leaves().zip(built.leaves()).any(|(given, built)| {
-                given
-                    .layout
-                    .iter()
-                    .zip(&built.layout)
-                    .any(|(given, built)| given.minor_to_major != built.minor_to_major)
-            });
-            ensure!(!differs, "the executable was compiled for {built}, which loading cannot change to {given}");
+            ensure!(
+                orders_agree(given, built),
+                "the executable was compiled for {built}, which loading cannot change to {given}"
+            );
         }
         Ok(loaded)
     }
@@ -107,9 +102,9 @@ impl Executable {
         let handle = Handle::owned(raw, library.table.TpuExecutable_FreeFn)?;
         let (mut replicas, mut partitions) = (0_i32, 0_i32);
         checked!(library, SimTpu_ExecutableGridFn(&handle, &mut replicas, &mut partitions))?;
-        let grid = Grid::checked(replicas.into(), partitions.into())?;
+        let grid = Grid::read(replicas.into(), partitions.into())?;
         let assignment = options.device_assignment.clone();
-        assignment.iter().try_for_each(|assignment| check_assignment(executor.platform(), assignment, grid))?;
+        assignment.iter().try_for_each(|assignment| assignment.check(executor.platform(), grid))?;
 
         let parameter = entry!(library, SimTpu_ExecutableParameterShapeFn);
         // SAFETY: the function fills its output.
@@ -190,28 +185,26 @@ impl Executable {
 
 impl fmt::Debug for Executable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Executable{} -> {}", Shape::Tuple(self.parameters.clone()), self.result)
+        write!(f, "Executable{} -> {}", Shape::tuple(self.parameters.clone()), self.result)
     }
 }
 
-/// Checks that an assignment has a device of the slice for each core of a program.
-pub(crate) fn check_assignment(platform: &Platform, assignment: &DeviceAssignment, grid: Grid) -> Result<()> {
-    let given = assignment.grid();
-    let counts = [("replicas", given.replicas, grid.replicas), ("partitions", given.partitions, grid.partitions)];
-    for (what, given, wanted) in counts {
-        ensure!(given == wanted, "the device assignment has {given} {what}, but the program has {wanted}");
-    }
-    assignment.devices().iter().try_for_each(|&id| platform.location(id).map(drop).context(|| "the device assignment"))
+/// A partitioned program's shapes are shards of the given ones, so only the order of their axes compares.
+fn orders_agree(given: &Shape, built: &Shape) -> bool {
+    given.tree.leaves().zip(built.tree.leaves()).all(|(given, built)| match (&given.layout, &built.layout) {
+        (Some(given), Some(built)) => given.minor_to_major == built.minor_to_major,
+        _ => true,
+    })
 }
 
 fn config(scratch: &mut Scratch, options: &CompileOptions) -> Result<XLA_HloModuleConfig> {
     let mut layout = XLA_ComputationLayout::default();
     if let Some(shapes) = &options.argument_layouts {
         layout.parameter_count = int(shapes.len(), "the number of argument layouts")?;
-        layout.parameter_layouts = scratch.shapes(shapes);
+        layout.parameter_layouts = scratch.shapes(shapes.iter().map(|shape| &shape.tree));
     }
     if let Some(shape) = &options.result_layout {
-        layout.result_layout = scratch.shape(shape);
+        layout.result_layout = scratch.shape(&shape.tree);
     }
     let (replica_count, num_partitions) = counts(options.grid)?;
     Ok(XLA_HloModuleConfig {
@@ -221,10 +214,4 @@ fn config(scratch: &mut Scratch, options: &CompileOptions) -> Result<XLA_HloModu
         entry_computation_layout: layout,
         ..XLA_HloModuleConfig::default()
     })
-}
-
-/// The replicas and partitions as the library takes them, where zeros leave both to the program.
-pub(crate) fn counts(grid: Option<Grid>) -> Result<(i32, i32)> {
-    let Some(Grid { replicas, partitions }) = grid else { return Ok((0, 0)) };
-    Grid::checked(replicas as i64, partitions as i64).map(|_| (replicas as i32, partitions as i32))
 }

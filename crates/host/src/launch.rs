@@ -3,64 +3,14 @@
 use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 
-use simtpu_array::{BufferShape, Shape, Tree};
-use simtpu_ir::{DeviceAssignment, Grid};
-use simtpu_status::{Context, Result, ensure, internal};
+use simtpu_status::{Result, ensure, internal};
 
-use crate::executable::check_assignment;
+use crate::argument::await_arguments;
 use crate::sys::{
-    Plain, SE_DeviceMemoryAllocator, SE_ExecutableRunOptions, SE_ExecutionInput, SE_ExecutionOutput,
-    SE_MaybeOwningDeviceMemory, SE_ScopedDeviceMemory, Scratch, TF_Status, XLA_MaybeOwningDeviceMemoryShapeTree, entry,
-    guard, int,
+    Plain, SE_DeviceMemoryAllocator, SE_ExecutableRunOptions, SE_ExecutionOutput, SE_ScopedDeviceMemory, Scratch,
+    TF_Status, entry, guard, int,
 };
-use crate::{Allocator, DeviceMemory, Executable, ShapedBuffer, Stream, TpuExecutor};
-
-/// An argument of a run, from [`ShapedBuffer::lend`] or [`ShapedBuffer::donate`].
-#[derive(Debug)]
-pub enum Argument<'a> {
-    /// The run only reads it.
-    Lent(&'a ShapedBuffer),
-    /// A result that the program aliases to it takes over its memory. What is left is freed after the run.
-    Donated(ShapedBuffer),
-}
-
-impl ShapedBuffer {
-    /// An argument that the run only reads.
-    pub fn lend(&self) -> Argument<'_> {
-        Argument::Lent(self)
-    }
-
-    /// An argument whose memory a result may take over, once all queued reads of it have ended.
-    pub fn donate(self) -> Argument<'static> {
-        Argument::Donated(self)
-    }
-}
-
-impl Argument<'_> {
-    pub(crate) fn buffer(&self) -> &ShapedBuffer {
-        match self {
-            Self::Lent(buffer) => buffer,
-            Self::Donated(buffer) => buffer,
-        }
-    }
-
-    fn is_donated(&self) -> bool {
-        matches!(self, Self::Donated(_))
-    }
-
-    fn raw(&self, scratch: &mut Scratch) -> *mut SE_ExecutionInput {
-        let node = |memory: &DeviceMemory| SE_MaybeOwningDeviceMemory {
-            memory: memory.base(),
-            owned: self.is_donated(),
-            ..SE_MaybeOwningDeviceMemory::default()
-        };
-        let shape_tree = XLA_MaybeOwningDeviceMemoryShapeTree {
-            shape: scratch.shape(self.buffer().shape()),
-            buffers: scratch.keep(self.buffer().memory().iter().map(node).collect()),
-        };
-        scratch.keep(vec![SE_ExecutionInput { shape_tree, ..SE_ExecutionInput::default() }])
-    }
-}
+use crate::{Allocator, Argument, DeviceAssignment, DeviceMemory, Executable, ShapedBuffer, Stream, TpuExecutor};
 
 /// Where one core's run goes.
 pub(crate) struct Launch<'a> {
@@ -126,7 +76,8 @@ impl Executable {
     pub(crate) fn launch(&self, launch: Launch, arguments: Vec<Argument>) -> Result<ShapedBuffer> {
         let (library, stream, executor) = (self.library(), launch.stream, launch.stream.executor());
         self.executor().check_platform(executor, "the stream")?;
-        let assignment = devices_of_run(executor, self.grid(), launch.assignment.or(self.device_assignment()))?;
+        let assignment =
+            DeviceAssignment::of_run(executor, self.grid(), launch.assignment.or(self.device_assignment()))?;
         let launch = Launch { assignment: Some(&assignment), ..launch };
         let buffers: Vec<_> = arguments.iter().map(Argument::buffer).collect();
         await_arguments(stream, self.parameter_shapes(), &buffers)?;
@@ -168,59 +119,4 @@ impl Executable {
         // SAFETY: `scratch` backs the options.
         self.library().with_status(|status| unsafe { abandon(self.handle.raw(), &options, status) })
     }
-}
-
-/// The given devices of a run, or else the default ones. A program of one core then runs wherever it is launched.
-pub(crate) fn devices_of_run(
-    executor: &TpuExecutor,
-    grid: Grid,
-    given: Option<&DeviceAssignment>,
-) -> Result<DeviceAssignment> {
-    match given {
-        Some(given) => check_assignment(executor.platform(), given, grid).map(|()| given.clone()),
-        None if grid == Grid::SINGLE => Ok(DeviceAssignment::single(executor.core_location().id)),
-        None => executor.platform().default_device_assignment(grid),
-    }
-}
-
-/// Checks the arguments of a run, and holds its stream back until they have been computed.
-pub(crate) fn await_arguments(stream: &Stream, parameters: &[Shape], arguments: &[&ShapedBuffer]) -> Result<()> {
-    check_arguments(stream.executor(), parameters, arguments)?;
-    let wait = |(index, argument): (usize, &&ShapedBuffer)| {
-        argument.await_write(stream).context(|| format!("argument {index}"))
-    };
-    arguments.iter().enumerate().try_for_each(wait)
-}
-
-/// Checks the number, the shapes and the device of a run's arguments.
-pub(crate) fn check_arguments(executor: &TpuExecutor, parameters: &[Shape], arguments: &[&ShapedBuffer]) -> Result<()> {
-    let (wanted, given) = (parameters.len(), arguments.len());
-    ensure!(wanted == given, "wrong number of arguments: the program takes {wanted}, but got {given}");
-    for (index, (parameter, argument)) in parameters.iter().zip(arguments).enumerate() {
-        ensure!(
-            admits(parameter, argument.shape()),
-            "argument {index} has the wrong shape: the program takes {}, but got {}",
-            without_layouts(parameter),
-            without_layouts(argument.shape())
-        );
-        executor.check_device(argument.executor(), format_args!("argument {index}"))?;
-    }
-    Ok(())
-}
-
-fn admits(parameter: &Shape, argument: &Shape) -> bool {
-    match (parameter, argument) {
-        (Tree::Leaf(parameter), Tree::Leaf(argument)) => {
-            parameter.admits(&argument.array) && argument.dynamic.axes().all(|axis| parameter.dynamic.contains(axis))
-        }
-        (Tree::Tuple(parameters), Tree::Tuple(arguments)) => {
-            parameters.len() == arguments.len() && parameters.iter().zip(arguments).all(|(p, a)| admits(p, a))
-        }
-        _ => false,
-    }
-}
-
-/// A device shape as the host sees it.
-pub(crate) fn without_layouts(shape: &Shape) -> Shape {
-    shape.map(|leaf| BufferShape { layout: None, ..leaf.clone() })
 }

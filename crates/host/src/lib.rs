@@ -26,12 +26,18 @@
 //! [`Library`] on disk.
 //!
 //! Every type is `Send` and `Sync`, and keeps its platform open. Anything may be dropped while queued work uses it.
+//!
+//! What these pages show is kept in later releases. The structs of options may gain fields, so end each with
+//! `..Default::default()`.
 
-#![warn(missing_docs)]
+#![warn(missing_docs, unnameable_types)]
 
+mod argument;
 mod buffer;
+mod element;
 mod executable;
 mod executor;
+mod grid;
 mod launch;
 mod library;
 mod literal;
@@ -39,18 +45,21 @@ mod local;
 mod platform;
 mod pod;
 mod program;
+mod shape;
 mod store;
 mod sys;
 
+pub use argument::Argument;
 pub use buffer::ShapedBuffer;
+pub use element::{Element, ElementType, Native};
 pub use executable::{CompileOptions, CopyCounts, Executable};
 pub use executor::{
     Allocator, AllocatorStats, DeviceDescription, DeviceMemory, DeviceOptions, Event, EventStatus, MemorySpace,
     MemoryUsage, Pending, Stream, Timer, TpuExecutor, WaitMode,
 };
-pub use launch::Argument;
+pub use grid::{DeviceAssignment, Grid};
 pub use library::Library;
-pub use literal::{Element, Literal};
+pub use literal::Literal;
 pub use local::{GlobalDataHandle, LocalClient, LocalExecutable, PooledStream, RunOptions};
 pub use ndarray;
 pub use platform::{CoreLocation, Platform};
@@ -58,10 +67,7 @@ pub use pod::{ShardedToken, TpuBuffer, TpuClient, TpuDevice, TpuExecutable, TpuT
 pub use program::{
     Direction, ExecutableInfo, HostChannels, HostTransfer, ProgramRunOptions, TpuProgram, TpuProgramGroup,
 };
-pub use simtpu_array::{
-    Array, ArrayShape, BufferShape, ElementType, Layout, Native, Shape, Tree, bf16, c64, c128, f16,
-};
-pub use simtpu_hlo::parse_shape;
-pub use simtpu_ir::{DeviceAssignment, Grid};
+pub use shape::Shape;
+pub use simtpu_array::{bf16, c64, c128, f16};
 pub use simtpu_status::{Code, Error, Result};
 pub use store::KeyValueStore;

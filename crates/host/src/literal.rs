@@ -3,30 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use bytemuck::{CheckedBitPattern, NoUninit};
 use ndarray::{ArrayBase, ArrayView, Data, Dimension};
-use simtpu_array::{Array, ArrayShape, ElementType, Native, Shape, Tree, bf16, c64, c128, f16};
+use simtpu_array::{Array, ArrayShape, Tree};
 use simtpu_status::{Error, Result, ensure, invalid};
 
-/// A Rust type that a [`Literal`] can hold. Other element types, such as `s4`, go through [`Array`].
-pub trait Element: NoUninit + CheckedBitPattern {
-    /// The element type that it stands for.
-    const TYPE: ElementType;
-}
-
-impl Element for bool {
-    const TYPE: ElementType = ElementType::Pred;
-}
-
-macro_rules! elements {
-    ($($native:ty),*) => {
-        $(impl Element for $native {
-            const TYPE: ElementType = <$native as Native>::ELEMENT;
-        })*
-    };
-}
-
-elements!(i8, i16, i32, i64, u8, u16, u32, u64, bf16, f16, f32, f64, c64, c128);
+use crate::{Element, ElementType, Shape};
 
 /// A row-major array, or a tuple of literals, in host memory. Clones share their data, and equality goes by bits.
 ///
@@ -57,10 +38,17 @@ impl Literal {
 
     /// An array with these dimensions, from its values in row-major order.
     pub fn from_slice<T: Element>(dims: &[usize], values: &[T]) -> Result<Self> {
-        let shape = ArrayShape::new(T::TYPE, dims.iter().copied());
+        let shape = Shape::array(T::TYPE, dims)?;
+        ensure!(values.len() == dims.iter().product(), "{shape} cannot be made of {} values", values.len());
+        Self::from_bytes(T::TYPE, dims, bytemuck::cast_slice(values))
+    }
+
+    /// An array of any element type, from [`ElementType::size`] little-endian bytes for each value in row-major order.
+    /// A type narrower than a byte is read from the low bits of its byte.
+    pub fn from_bytes(element_type: ElementType, dims: &[usize], bytes: &[u8]) -> Result<Self> {
+        let shape = ArrayShape::new(element_type.0, dims.iter().copied());
         shape.check_limits()?;
-        ensure!(values.len() == shape.element_count(), "{shape} cannot be made of {} values", values.len());
-        Array::from_bytes(shape, bytemuck::cast_slice(values)).map(Self::from)
+        Ok(Self(Tree::Leaf(Array::from_bytes(shape, bytes)?)))
     }
 
     /// A copy of an `ndarray` array or view, whatever its strides.
@@ -76,7 +64,7 @@ impl Literal {
 
     /// The shape, without layouts.
     pub fn shape(&self) -> Shape {
-        self.0.shape()
+        Shape::new(self.0.shape())
     }
 
     /// The value of an array of rank 0.
@@ -90,7 +78,13 @@ impl Literal {
         let array = self.array()?;
         let mismatch = || invalid!("the literal is {}, not an array of {}", array.shape(), T::TYPE);
         let values = bytemuck::checked::try_cast_slice(array.bytes()).ok();
-        values.filter(|_| array.element() == T::TYPE).ok_or_else(mismatch)
+        values.filter(|_| array.element() == T::TYPE.0).ok_or_else(mismatch)
+    }
+
+    /// The values of an array of any element type, as [`Self::from_bytes`] takes them. A narrow signed integer has its
+    /// sign extended to the whole byte.
+    pub fn as_bytes(&self) -> Result<&[u8]> {
+        self.array().map(Array::bytes)
     }
 
     /// An array as an `ndarray` view. `D` is `IxDyn` for any rank.
@@ -108,25 +102,20 @@ impl Literal {
         }
     }
 
-    /// The untyped arrays, with their nesting.
+    /// For the `simtpu` command, which would otherwise copy its arrays. It is no part of the API.
+    #[doc(hidden)]
+    pub fn from_arrays(arrays: Tree<Array>) -> Self {
+        Self(arrays)
+    }
+
+    /// The reverse of [`Self::from_arrays`], and likewise no part of the API.
+    #[doc(hidden)]
     pub fn arrays(&self) -> &Tree<Array> {
         &self.0
     }
 
     fn array(&self) -> Result<&Array> {
         self.0.as_leaf().ok_or_else(|| invalid!("the literal is the tuple {}: take its elements first", self.shape()))
-    }
-}
-
-impl From<Array> for Literal {
-    fn from(array: Array) -> Self {
-        Self(Tree::Leaf(array))
-    }
-}
-
-impl From<Tree<Array>> for Literal {
-    fn from(arrays: Tree<Array>) -> Self {
-        Self(arrays)
     }
 }
 

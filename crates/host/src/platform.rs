@@ -7,19 +7,20 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use simtpu_array::{Array, Shape, Tree};
-use simtpu_ir::{DeviceAssignment, Grid};
+use simtpu_array::{Array, Tree};
 use simtpu_status::{Result, ensure, invalid};
 
+use crate::shape::ShapeTree;
 use crate::store::LentStore;
 use crate::sys::{
     Handle, Plain, SE_Platform, SE_StreamExecutor, SE_TpuTopology_Core, Scratch, XLA_TransferManager, call, checked,
     entry, kTensorCore,
 };
-use crate::{KeyValueStore, Library, TpuExecutor};
+use crate::{DeviceAssignment, Grid, KeyValueStore, Library, Shape, TpuExecutor};
 
 /// Where a device is in its slice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct CoreLocation {
     /// The device's number in the whole slice, which device assignments use.
     pub id: usize,
@@ -118,7 +119,7 @@ impl Platform {
     }
 
     /// The simulator's name and version.
-    pub fn version(&self) -> &str {
+    pub(crate) fn version(&self) -> &str {
         &self.0.version
     }
 
@@ -128,12 +129,12 @@ impl Platform {
     }
 
     /// Every device of the slice, those of other processes included.
-    pub fn locations(&self) -> &[CoreLocation] {
+    pub(crate) fn locations(&self) -> &[CoreLocation] {
         &self.0.locations
     }
 
     /// The device with this id.
-    pub fn location(&self, id: usize) -> Result<&CoreLocation> {
+    pub(crate) fn location(&self, id: usize) -> Result<&CoreLocation> {
         let locations = self.locations();
         let found = locations.iter().find(|location| location.id == id);
         found.ok_or_else(|| invalid!("there is no TPU {id}: the slice has {} devices", locations.len()))
@@ -147,9 +148,9 @@ impl Platform {
     }
 
     /// Devices in order, so that the partitions of a replica are neighbours. They are this process's if it has enough.
-    pub fn default_device_assignment(&self, grid: Grid) -> Result<DeviceAssignment> {
-        let Grid { replicas, partitions } = Grid::checked(grid.replicas as i64, grid.partitions as i64)?;
-        let (needed, available) = (grid.core_count(), self.locations().len());
+    pub(crate) fn default_device_assignment(&self, grid: Grid) -> Result<DeviceAssignment> {
+        let Grid { replicas, partitions } = grid;
+        let (needed, available) = (grid.checked()?.core_count(), self.locations().len());
         ensure!(
             needed <= available,
             "{replicas} replicas of {partitions} partitions need {needed} devices, but the slice has {available}"
@@ -162,22 +163,24 @@ impl Platform {
     }
 
     /// The shape with a TPU's default layout: the tiled one that needs the least padding.
-    pub fn compact_shape(&self, shape: &Shape) -> Result<Shape> {
+    pub(crate) fn compact_shape(&self, shape: &Shape) -> Result<Shape> {
         let (library, mut scratch) = (self.library(), Scratch::default());
-        let (choose, shape) = (entry!(library, TpuTransferManager_ChooseCompactLayoutForShapeFn), scratch.shape(shape));
+        let choose = entry!(library, TpuTransferManager_ChooseCompactLayoutForShapeFn);
+        let shape = scratch.shape(&shape.tree);
         // SAFETY: `scratch` backs the shape, and the function fills its output.
         unsafe { library.take_shape(|compact, status| choose(self.manager().raw(), &shape, compact, status)) }
     }
 
     /// The shape as a device stores it. A given order of dimensions is kept; otherwise it is the compact one.
-    pub fn device_shape(&self, shape: &Shape) -> Result<Shape> {
+    pub(crate) fn device_shape(&self, shape: &Shape) -> Result<Shape> {
         // Only this call has a status, to say what is wrong with a shape.
         let compact = self.compact_shape(shape)?;
-        if shape.leaves().all(|leaf| leaf.layout.is_none()) {
+        if shape.tree.leaves().all(|leaf| leaf.layout.is_none()) {
             return Ok(compact);
         }
         let (library, mut scratch) = (self.library(), Scratch::default());
-        let (convert, shape) = (entry!(library, TpuTransferManager_HostShapeToDeviceShapeFn), scratch.shape(shape));
+        let convert = entry!(library, TpuTransferManager_HostShapeToDeviceShapeFn);
+        let shape = scratch.shape(&shape.tree);
         // SAFETY: `scratch` backs the shape, and the function fills its output.
         unsafe { library.take_shape(|converted, _| convert(self.manager().raw(), &shape, converted)) }
     }
@@ -189,7 +192,7 @@ impl Platform {
     }
 
     /// The bytes to allocate for an array, or for a tuple's own table.
-    pub(crate) fn allocation_size(&self, shape: &Shape) -> Result<u64> {
+    pub(crate) fn allocation_size(&self, shape: &ShapeTree) -> Result<u64> {
         let mut scratch = Scratch::default();
         let size = entry!(self.library(), TpuTransferManager_GetByteSizeRequirementFn);
         // SAFETY: `scratch` backs the shape.
@@ -199,7 +202,7 @@ impl Platform {
 
     /// Zeroed arrays for the library to fill.
     pub(crate) fn blank_arrays(&self, shape: &Shape) -> Result<Tree<Array>> {
-        self.compact_shape(shape)?.try_map(|leaf| Array::zeroed(leaf.array.clone()))
+        self.compact_shape(shape)?.tree.try_map(|leaf| Array::zeroed(leaf.array.clone()))
     }
 
     /// An id that no `RunOptions` can hold. Processes that make the same runs on an assignment get the same ids.
@@ -241,8 +244,8 @@ fn initialize(
 }
 
 fn all_locations(library: Library, platform: &Handle<SE_Platform>) -> Vec<CoreLocation> {
-    let (topology, kind) =
-        (&Handle::lent(call!(library, TpuPlatform_GetTopologyPtrFn(platform))), kTensorCore as c_int);
+    let topology = &Handle::lent(call!(library, TpuPlatform_GetTopologyPtrFn(platform)));
+    let kind = kTensorCore as c_int;
     let mut cores = vec![null_mut(); call!(library, TpuTopology_NumCoresFn(topology, kind)) as usize];
     // SAFETY: there is room for every core.
     unsafe { entry!(library, TpuTopology_CoresFn)(topology.raw(), kind, cores.as_mut_ptr()) };

@@ -18,6 +18,7 @@ pub struct DeviceOptions {
 
 /// How a host wishes to wait for a device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum WaitMode {
     /// The device's choice.
     #[default]
@@ -94,8 +95,8 @@ pub struct MemoryUsage {
 impl TpuExecutor {
     /// The device's make and size.
     pub fn device_description(&self) -> Result<DeviceDescription> {
-        let (describe, mut raw) =
-            (entry!(self.library(), TpuExecutor_CreateDeviceDescriptionFn), SE_DeviceDescription::default());
+        let describe = entry!(self.library(), TpuExecutor_CreateDeviceDescriptionFn);
+        let mut raw = SE_DeviceDescription::default();
         // SAFETY: there is room for a description.
         self.library().with_status(|status| unsafe { describe(self.handle().raw(), &mut raw, status) })?;
         // SAFETY: the strings of a filled description are terminated, and stay valid.

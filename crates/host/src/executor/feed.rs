@@ -1,11 +1,10 @@
 //! The host's ends of infeed and outfeed. A queue has an entry for each array, and programs use queue 0.
 
-use simtpu_array::{Native, Shape};
 use simtpu_status::Result;
 
 use super::TpuExecutor;
-use crate::Literal;
 use crate::sys::{Plain, Scratch, checked, entry};
+use crate::{Literal, Native, Shape};
 
 impl TpuExecutor {
     /// Blocks until an infeed queue has room.
@@ -36,7 +35,7 @@ impl TpuExecutor {
     }
 
     /// Adds a literal to the programs' infeed. Blocks while that is full.
-    pub fn transfer_to_infeed(&self, literal: &Literal) -> Result<()> {
+    pub(crate) fn transfer_to_infeed(&self, literal: &Literal) -> Result<()> {
         let (library, manager, mut scratch) = (self.library(), self.platform.manager().raw(), Scratch::default());
         let transfer = entry!(library, TpuTransferManager_TransferLiteralToInfeedFn);
         let source = scratch.source(literal.arrays());
@@ -45,7 +44,7 @@ impl TpuExecutor {
     }
 
     /// Takes a literal of this shape from the programs' outfeed. Blocks while that is empty.
-    pub fn transfer_from_outfeed(&self, shape: &Shape) -> Result<Literal> {
+    pub(crate) fn transfer_from_outfeed(&self, shape: &Shape) -> Result<Literal> {
         let (library, manager, mut scratch) = (self.library(), self.platform.manager().raw(), Scratch::default());
         let transfer = entry!(library, TpuTransferManager_TransferLiteralFromOutfeedFn);
         let mut arrays = self.platform.blank_arrays(shape)?;
@@ -53,6 +52,6 @@ impl TpuExecutor {
         // SAFETY: `scratch` and `arrays` back the target.
         let transfer = |status| unsafe { transfer(manager, self.handle().raw(), &target.shape, &target, status) };
         library.with_status(transfer)?;
-        Ok(arrays.into())
+        Ok(Literal::from_arrays(arrays))
     }
 }

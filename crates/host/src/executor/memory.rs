@@ -6,15 +6,15 @@ use std::ops::Range;
 use std::ptr::without_provenance_mut;
 use std::sync::Arc;
 
-use simtpu_array::Native;
 use simtpu_status::{Result, ensure, error};
 
 use super::TpuExecutor;
 use crate::sys::{Handle, Plain, SE_DeviceMemoryBase, SE_StreamExecutor, checked, entry};
-use crate::{Library, Platform};
+use crate::{Library, Native, Platform};
 
 /// Where an allocation lives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum MemorySpace {
     /// The device's own memory.
     #[default]
@@ -129,8 +129,8 @@ impl TpuExecutor {
     /// Copies `values` to the start of `target` now, without waiting for any stream.
     pub fn synchronous_memcpy_from_host<T: Native>(&self, target: &DeviceMemory, values: &[T]) -> Result<()> {
         self.check_device(&target.executor, "the memory")?;
-        let (copy, size) =
-            (entry!(self.library(), TpuExecutor_SynchronousMemcpyFromHostFn), size_of_val(values) as u64);
+        let copy = entry!(self.library(), TpuExecutor_SynchronousMemcpyFromHostFn);
+        let size = size_of_val(values) as u64;
         // SAFETY: `values` has that many bytes.
         let copy = |status| unsafe { copy(self.handle().raw(), &target.base(), values.as_ptr().cast(), size, status) };
         self.library().with_status(copy)

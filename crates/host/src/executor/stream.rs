@@ -3,12 +3,11 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use simtpu_array::Native;
 use simtpu_status::{Result, error, internal};
 
 use super::{DeviceMemory, Pending, Slot, TpuExecutor};
-use crate::Library;
 use crate::sys::{Handle, Plain, SE_Stream, TF_Status, call, checked, entry, guard};
+use crate::{Library, Native};
 
 /// A queue whose work runs in order, apart from the host and from other streams.
 ///

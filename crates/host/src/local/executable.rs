@@ -2,12 +2,12 @@
 
 use std::ops::Deref;
 
-use simtpu_ir::DeviceAssignment;
 use simtpu_status::{Result, ensure, invalid};
 
 use super::LocalClient;
-use crate::launch::{Launch, check_arguments};
-use crate::{Allocator, Argument, Executable, ShapedBuffer, Stream, TpuExecutor};
+use crate::argument::check_arguments;
+use crate::launch::Launch;
+use crate::{Allocator, Argument, DeviceAssignment, Executable, ShapedBuffer, Stream, TpuExecutor};
 
 /// Where and how to run a [`LocalExecutable`]. Start from [`LocalClient::run_options`], which sets the allocator.
 #[derive(Clone, Copy, Default)]
@@ -115,7 +115,7 @@ impl LocalExecutable {
     fn check_layouts(&self, arguments: &[&ShapedBuffer]) -> Result<()> {
         for (index, (parameter, argument)) in self.parameter_shapes().iter().zip(arguments).enumerate() {
             // An array that is smaller than a dynamic bound has tiles of its own.
-            let mut leaves = parameter.leaves().zip(argument.shape().leaves());
+            let mut leaves = parameter.tree.leaves().zip(argument.shape().tree.leaves());
             ensure!(
                 leaves.all(|(wanted, given)| wanted.layout == given.layout || wanted.array != given.array),
                 "argument {index} has the wrong layout: the program takes {parameter}, but got {}",

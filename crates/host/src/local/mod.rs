@@ -11,10 +11,9 @@ pub use executable::{LocalExecutable, RunOptions};
 use parking_lot::Mutex;
 pub use pool::PooledStream;
 use pool::StreamPool;
-use simtpu_array::Shape;
 use simtpu_status::{Error, Result, ensure, error, invalid};
 
-use crate::{CompileOptions, Executable, Literal, Platform, ShapedBuffer};
+use crate::{CompileOptions, Executable, Literal, Platform, Shape, ShapedBuffer};
 
 /// Names a value that a [`LocalClient`] keeps on its devices, until it is unregistered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

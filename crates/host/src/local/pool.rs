@@ -1,5 +1,6 @@
 //! The streams that a client lends.
 
+use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -8,20 +9,32 @@ use simtpu_status::Result;
 
 use crate::{Event, EventStatus, Stream, TpuExecutor};
 
+/// How many streams a borrower looks at. To look at all would make a long queue of runs quadratic.
+const MOST_TRIES: usize = 8;
+
 /// The streams of one device that have come back, each with the end of the work that it had then.
 #[derive(Debug, Default)]
-pub(super) struct StreamPool(Mutex<Vec<(Stream, Arc<Event>)>>);
+pub(super) struct StreamPool(Mutex<VecDeque<(Stream, Arc<Event>)>>);
 
 impl StreamPool {
     /// A busy stream is passed over, since its work could hold the borrower's up or fail it.
     pub fn borrow(&self, executor: &TpuExecutor) -> Result<PooledStream<'_>> {
-        let mut returned = self.0.lock();
-        returned.retain(|(_, done)| done.poll() != EventStatus::Failed);
-        let stream = match returned.iter().rposition(|(_, done)| done.poll() == EventStatus::Complete) {
-            Some(idle) => returned.swap_remove(idle).0,
-            None => executor.create_stream()?,
-        };
+        let stream = self.take_idle().map_or_else(|| executor.create_stream(), Ok)?;
         Ok(PooledStream { stream: Some(stream), pool: self })
+    }
+
+    /// The latest to come back is tried first. Busy ones go to the back, so that all have their turn.
+    fn take_idle(&self) -> Option<Stream> {
+        let mut returned = self.0.lock();
+        for _ in 0..returned.len().min(MOST_TRIES) {
+            let (stream, done) = returned.pop_front()?;
+            match done.poll() {
+                EventStatus::Complete => return Some(stream),
+                EventStatus::Failed => {}
+                _ => returned.push_back((stream, done)),
+            }
+        }
+        None
     }
 }
 
@@ -47,7 +60,7 @@ impl Drop for PooledStream<'_> {
         if let Some(stream) = self.stream.take()
             && let Ok(done) = stream.mark()
         {
-            self.pool.0.lock().push((stream, done));
+            self.pool.0.lock().push_front((stream, done));
         }
     }
 }

@@ -4,12 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use simtpu_array::Shape;
 use simtpu_status::{Context, Error, Result, error};
 
 use super::TpuDevice;
-use crate::launch::without_layouts;
-use crate::{Literal, Pending, ShapedBuffer};
+use crate::{Literal, Pending, Shape, ShapedBuffer};
 
 /// An array or a tuple on a device. It is usable at once, even while it is still being computed.
 ///
@@ -41,7 +39,7 @@ struct Contents {
 impl TpuBuffer {
     pub(super) fn new(device: &TpuDevice, buffer: impl Into<Arc<ShapedBuffer>>) -> Self {
         let on_device = buffer.into();
-        let shape = without_layouts(on_device.shape());
+        let shape = on_device.shape().without_layouts();
         Self { device: device.clone(), shape, contents: Mutex::new(Some(Contents { on_device, on_host: None })) }
     }
 
@@ -86,7 +84,7 @@ impl TpuBuffer {
     /// Starts a copy to the host, for [`Self::to_literal`] to find. A dynamic array's copy waits for that call instead,
     /// since its size is not known yet.
     pub fn copy_to_host_async(&self) -> Result<()> {
-        if self.device_buffer()?.is_dynamic() { Ok(()) } else { self.host_copy().map(drop) }
+        if self.device_buffer()?.shape().is_dynamic() { Ok(()) } else { self.host_copy().map(drop) }
     }
 
     /// Blocks until the value is on the host. It is copied once, and kept until the buffer is deleted.

@@ -4,11 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
-use simtpu_array::Shape;
-use simtpu_ir::{DeviceAssignment, Grid};
 use simtpu_status::{Result, invalid};
 
-use crate::{CoreLocation, Literal, Platform, Stream, TpuExecutor};
+use crate::{CoreLocation, DeviceAssignment, Grid, Literal, Platform, Shape, Stream, TpuExecutor};
 
 /// The devices of a slice, for [`TpuBuffer`](crate::TpuBuffer)s and [`TpuExecutable`](crate::TpuExecutable)s. Clones
 /// share the client.

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use simtpu_array::{Shape, Tree};
-use simtpu_ir::DeviceAssignment;
 use simtpu_status::{Context, Result, ensure, error, invalid};
 
 use super::{ShardedToken, TpuBuffer, TpuClient, TpuDevice, TpuToken};
-use crate::launch::{Launch, check_arguments};
-use crate::{CompileOptions, Executable, ShapedBuffer, Stream};
+use crate::argument::check_arguments;
+use crate::launch::Launch;
+use crate::{CompileOptions, DeviceAssignment, Executable, Shape, ShapedBuffer, Stream};
 
 /// A program with a device for each of its replicas and partitions.
 ///
@@ -67,7 +66,7 @@ impl TpuExecutable {
             let device = client.device(id)?;
             if device.is_addressable() {
                 local_devices.push(device);
-                local_logical_ids.push((grid.replica(core), grid.partition(core)));
+                local_logical_ids.push(assignment.logical_id(core));
             }
         }
         ensure!(!local_devices.is_empty(), "the device assignment has no device of this process");
@@ -78,8 +77,8 @@ impl TpuExecutable {
     /// For a program whose one parameter is a tuple: runs then take that tuple's elements as their arguments.
     pub fn with_tuple_arguments(self) -> Result<Self> {
         match self.executable()?.parameter_shapes() {
-            [Tree::Tuple(_)] => Ok(Self { tuple_arguments: true, ..self }),
-            other => Err(invalid!("tuple arguments need one tuple parameter, not {}", Tree::Tuple(other.to_vec()))),
+            [only] if only.is_tuple() => Ok(Self { tuple_arguments: true, ..self }),
+            other => Err(invalid!("tuple arguments need one tuple parameter, not {}", Shape::tuple(other.to_vec()))),
         }
     }
 
@@ -163,7 +162,7 @@ impl TpuExecutable {
 
         let tokens = results.iter().map(|result| TpuToken(result.written().clone())).collect();
         let untuple = |(device, result): (&TpuDevice, ShapedBuffer)| {
-            let parts = if result.shape().as_leaf().is_some() { vec![result] } else { result.into_elements()? };
+            let parts = if result.shape().is_tuple() { result.into_elements()? } else { vec![result] };
             Ok(parts.into_iter().map(|part| TpuBuffer::new(device, part)).collect())
         };
         Ok((self.local_devices.iter().zip(results).map(untuple).collect::<Result<_>>()?, ShardedToken(tokens)))
@@ -209,7 +208,7 @@ impl TpuExecutable {
         if !self.tuple_arguments {
             return check_arguments(&device.executor()?, parameters, &buffers).map(|()| held);
         }
-        check_arguments(&device.executor()?, parameters[0].children(), &buffers)?;
+        check_arguments(&device.executor()?, &parameters[0].elements().unwrap_or_default(), &buffers)?;
         Ok(vec![Arc::new(ShapedBuffer::tuple(&device.new_stream()?, &buffers)?)])
     }
 
@@ -242,5 +241,8 @@ impl TpuExecutable {
 fn next_stream(device: &TpuDevice, latest: &[Option<Stream>]) -> Result<Stream> {
     let stream = device.new_stream()?;
     let previous = latest[stream.executor().device_ordinal()].as_ref().filter(|previous| previous.status().is_ok());
-    previous.map_or(Ok(()), |previous| stream.wait_for_stream(previous)).map(|()| stream)
+    if let Some(previous) = previous {
+        stream.wait_for_stream(previous)?;
+    }
+    Ok(stream)
 }

@@ -86,7 +86,7 @@ unsafe extern "C" fn send(context: *mut c_void, channel: i64, literal: *const XL
                 Array::from_bytes(leaf.array.clone(), bytes)
             })
         };
-        take(unwrap_single(arrays?).into())
+        take(Literal::from_arrays(unwrap_single(arrays?)))
     }))
 }
 
@@ -96,7 +96,7 @@ unsafe extern "C" fn recv(context: *mut c_void, channel: i64, literal: *const XL
     library.answer(guard("a host channel's closure", || {
         let value = channels.receivers.get(&channel).ok_or_else(|| unhandled("on_recv", channel))?()?;
         // SAFETY: the literal is filled.
-        let (wanted, given) = (unwrap_single(unsafe { read_shape(&literal.shape) }?), value.shape());
+        let (wanted, given) = (unwrap_single(unsafe { read_shape(&literal.shape) }?), value.shape().tree);
         let fits = wanted.leaves().map(|leaf| &leaf.array).eq(given.leaves().map(|leaf| &leaf.array));
         ensure!(fits, "the program receives {wanted} on channel {channel}, but the host gave {given}");
         for (index, bytes) in value.arrays().leaves().map(Array::bytes).enumerate() {

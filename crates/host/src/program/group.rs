@@ -3,18 +3,16 @@
 use std::ptr::null_mut;
 
 use prost::Message;
-use simtpu_array::Tree;
 use simtpu_hlo::proto::decode;
-use simtpu_ir::{DeviceAssignment, Grid};
 use simtpu_status::{Context, Result, ensure, error, invalid};
 
 use super::{HostChannels, TpuProgram};
-use crate::launch::{await_arguments, devices_of_run};
+use crate::argument::await_arguments;
 use crate::sys::{
     Plain, Scratch, TpuExecutable_LoadProgramAndEnqueueToStream_Params as Params, TpuProgramShardingType, entry,
     kSharding, kUnsharding,
 };
-use crate::{Platform, ShapedBuffer, Stream};
+use crate::{DeviceAssignment, Grid, Platform, Shape, ShapedBuffer, Stream};
 
 /// How to run one core of a [`TpuProgramGroup`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -153,7 +151,7 @@ impl TpuProgramGroup {
         let assignment = self.assignment(core, stream, options.device_assignment)?;
         await_arguments(stream, &info.argument_shapes, arguments)?;
         let input = ShapedBuffer::tuple(stream, arguments)?;
-        let output = ShapedBuffer::allocate(stream, platform, &Tree::Tuple(info.result_shapes.clone()))?;
+        let output = ShapedBuffer::allocate(stream, platform, &Shape::tuple(info.result_shapes.clone()))?;
         let channels = options.host.map(|channels| channels.register(library)).transpose()?;
 
         let mut scratch = Scratch::default();
@@ -181,9 +179,9 @@ impl TpuProgramGroup {
     /// The devices of a run, in which the stream's must be the given core of a replica.
     fn assignment(&self, core: usize, stream: &Stream, given: Option<&DeviceAssignment>) -> Result<DeviceAssignment> {
         let (id, grid) = (stream.executor().core_location().id, self.grid());
-        let assignment = devices_of_run(stream.executor(), grid, given)?;
+        let assignment = DeviceAssignment::of_run(stream.executor(), grid, given)?;
         ensure!(
-            assignment.core_of(id).is_some_and(|position| grid.partition(position) == core),
+            assignment.0.core_of(id).is_some_and(|position| assignment.logical_id(position).1 == core),
             "the stream is on TPU {id}, which is not core {core} of a replica in the device assignment {:?}",
             assignment.devices()
         );

@@ -1,14 +1,11 @@
 //! What the library tells about a program, read from TensorFlow's messages.
 
-use prost::Message;
-use simtpu_array::Shape;
-use simtpu_hlo::proto::{ShapeProto, decode};
+use simtpu_hlo::proto::{ShapeProto, decode, tpu};
 use simtpu_hlo::shape_from_proto;
-use simtpu_ir::Grid;
 use simtpu_status::{Result, internal};
 
 use super::channels::unwrap_single;
-use crate::launch::without_layouts;
+use crate::{Grid, Shape};
 
 /// What one core's program takes and gives.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,76 +48,32 @@ pub struct HostTransfer {
     pub shape: Shape,
 }
 
-/// The fields of `TPUExecutableInfoProto` that we read.
-#[derive(Message)]
-struct InfoProto {
-    #[prost(message, optional, tag = "2")]
-    input: Option<ShapeProto>,
-    #[prost(message, optional, tag = "3")]
-    output: Option<ShapeProto>,
-    #[prost(message, repeated, tag = "10")]
-    variables: Vec<VariableProto>,
-    #[prost(int64, tag = "1000")]
-    replicas: i64,
-    #[prost(int64, tag = "1001")]
-    cores_per_replica: i64,
-    #[prost(uint64, repeated, tag = "1002")]
-    source_parameters: Vec<u64>,
-    #[prost(uint64, repeated, tag = "1003")]
-    source_results: Vec<u64>,
-}
-
-#[derive(Message)]
-struct VariableProto {
-    #[prost(uint32, tag = "1")]
-    index: u32,
-}
-
-/// `TPUHostTransferInfoProto`.
-#[derive(Message)]
-struct TransfersProto {
-    #[prost(message, repeated, tag = "2")]
-    transfers: Vec<TransferProto>,
-}
-
-#[derive(Message)]
-struct TransferProto {
-    #[prost(int64, tag = "1")]
-    channel: i64,
-    /// 1 to the host, and 2 to the device.
-    #[prost(int32, tag = "2")]
-    direction: i32,
-    #[prost(string, tag = "3")]
-    key: String,
-    #[prost(message, optional, tag = "5")]
-    shape: Option<ShapeProto>,
-}
-
-fn tuple(proto: Option<ShapeProto>) -> Result<Shape> {
-    shape_from_proto(&proto.ok_or_else(|| internal!("a program's description lacks a shape"))?)
+fn tuple(proto: Option<&ShapeProto>) -> Result<Shape> {
+    shape_from_proto(proto.ok_or_else(|| internal!("a program's description lacks a shape"))?).map(Shape::new)
 }
 
 impl ExecutableInfo {
     pub(super) fn decode(bytes: &[u8]) -> Result<Self> {
-        let proto: InfoProto = decode(bytes)?;
+        let proto: tpu::ExecutableInfo = decode(bytes)?;
         let indices = |numbers: Vec<u64>| numbers.into_iter().map(|number| number as usize).collect();
         Ok(Self {
-            grid: Grid::checked(proto.replicas, proto.cores_per_replica)?,
-            argument_shapes: tuple(proto.input)?.children().to_vec(),
-            result_shapes: tuple(proto.output)?.children().to_vec(),
+            grid: Grid::read(proto.replicas as i64, proto.cores_per_replica as i64)?,
+            argument_shapes: tuple(proto.input_shapes.first())?.elements().unwrap_or_default(),
+            result_shapes: tuple(proto.output_shape.as_ref())?.elements().unwrap_or_default(),
             source_parameters: indices(proto.source_parameters),
             source_results: indices(proto.source_results),
-            updated_arguments: proto.variables.iter().map(|variable| variable.index as usize).collect(),
+            updated_arguments: proto.variable_indices.iter().map(|variable| variable.index as usize).collect(),
         })
     }
 }
 
 impl HostTransfer {
     pub(super) fn decode_all(bytes: &[u8]) -> Result<Vec<Self>> {
-        let transfer = |TransferProto { channel, direction, key, shape }| {
-            let direction = if direction == 1 { Direction::ToHost } else { Direction::ToDevice };
-            Ok(Self { channel, direction, key, shape: unwrap_single(without_layouts(&tuple(shape)?)) })
+        let transfer = |tpu::Transfer { channel, direction, key, shape }| {
+            let direction = if direction == tpu::Transfer::TO_HOST { Direction::ToHost } else { Direction::ToDevice };
+            let shape = Shape::new(unwrap_single(tuple(shape.as_ref())?.without_layouts().tree));
+            Ok(Self { channel, direction, key, shape })
         };
-        decode::<TransfersProto>(bytes)?.transfers.into_iter().map(transfer).collect()
+        decode::<tpu::HostTransferInfo>(bytes)?.transfers.into_iter().map(transfer).collect()
     }
 }

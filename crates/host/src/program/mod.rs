@@ -13,14 +13,14 @@ pub use channels::HostChannels;
 pub use group::{ProgramRunOptions, TpuProgramGroup};
 pub use info::{Direction, ExecutableInfo, HostTransfer};
 use prost::Message;
-use simtpu_ir::{Grid, Module};
+use simtpu_ir::Module;
 use simtpu_status::Result;
 
-use crate::executable::counts;
+use crate::grid::counts;
 use crate::sys::{
     Handle, Plain, TF_Status, TpuProgramShardingType, TpuSerializedProto, XLA_TpuProgram, call, entry, proto,
 };
-use crate::{Library, Platform};
+use crate::{Grid, Library, Platform};
 
 /// A function that fills a proto about a program.
 type GetProto = unsafe extern "C" fn(*const XLA_TpuProgram, *mut TpuSerializedProto, *mut TF_Status);
@@ -113,7 +113,8 @@ impl TpuProgram {
 
     /// Its module as HLO text.
     pub fn hlo_text(&self) -> Result<String> {
-        Ok(simtpu_hlo::to_text(&Module { grid: self.0.info.grid, ..simtpu_hlo::decode(&self.hlo_metadata()?)? }))
+        let module = simtpu_hlo::decode(&self.hlo_metadata()?)?;
+        Ok(simtpu_hlo::to_text(&Module { grid: self.0.info.grid.checked()?, ..module }))
     }
 
     /// Whether a result is the new value of an argument.

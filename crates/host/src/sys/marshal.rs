@@ -4,17 +4,17 @@ use std::any::Any;
 use std::ffi::c_int;
 use std::slice;
 
-use simtpu_array::{Array, ArrayShape, BufferShape, ElementType, Layout, Shape, Tree};
+use simtpu_array::{Array, ArrayShape, BufferShape, ElementType, Layout, Tree};
 use simtpu_hlo::assignment_to_proto;
 use simtpu_hlo::proto::Message;
-use simtpu_ir::DeviceAssignment;
 use simtpu_status::{Result, internal};
 
 use super::{
     BoolList, Int64List, SIMTPU_TUPLE, TF_Status, TPU_C_API_MAX_INLINED, TileList, TpuSerializedProto, XLA_Layout,
     XLA_Literal, XLA_Shape, XLA_Tile, entry,
 };
-use crate::Library;
+use crate::shape::ShapeTree;
+use crate::{DeviceAssignment, Library, Shape};
 
 /// An `Int64List`, `BoolList` or `TileList` of these items.
 macro_rules! list {
@@ -51,11 +51,11 @@ impl Scratch {
         first
     }
 
-    pub fn shape(&mut self, shape: &Shape) -> XLA_Shape {
+    pub fn shape(&mut self, shape: &ShapeTree) -> XLA_Shape {
         match shape {
             Tree::Tuple(elements) => XLA_Shape {
                 element_type: SIMTPU_TUPLE as c_int,
-                tuple_shapes: self.shapes(elements),
+                tuple_shapes: self.shapes(elements.iter()),
                 ntuple_shapes: elements.len() as c_int,
                 ..XLA_Shape::default()
             },
@@ -70,8 +70,8 @@ impl Scratch {
         }
     }
 
-    pub fn shapes(&mut self, shapes: &[Shape]) -> *mut XLA_Shape {
-        let shapes = shapes.iter().map(|shape| self.shape(shape)).collect();
+    pub fn shapes<'a>(&mut self, shapes: impl Iterator<Item = &'a ShapeTree>) -> *mut XLA_Shape {
+        let shapes = shapes.map(|shape| self.shape(shape)).collect();
         self.keep(shapes)
     }
 
@@ -88,11 +88,11 @@ impl Scratch {
 
     /// An `xla.DeviceAssignmentProto`, which is empty for `None`.
     pub fn assignment(&mut self, assignment: Option<&DeviceAssignment>) -> TpuSerializedProto {
-        let bytes = assignment.map(|assignment| assignment_to_proto(assignment).encode_to_vec()).unwrap_or_default();
+        let bytes = assignment.map(|assignment| assignment_to_proto(&assignment.0).encode_to_vec()).unwrap_or_default();
         TpuSerializedProto { size: bytes.len(), bytes: self.keep(bytes).cast() }
     }
 
-    fn literal(&mut self, shape: &Shape, buffers: impl Iterator<Item = *mut [u8]>) -> XLA_Literal {
+    fn literal(&mut self, shape: &ShapeTree, buffers: impl Iterator<Item = *mut [u8]>) -> XLA_Literal {
         let (buffers, sizes): (Vec<_>, Vec<_>) = buffers.map(|bytes| (bytes.cast(), bytes.len())).unzip();
         let count = sizes.len();
         XLA_Literal { buffers: self.keep(buffers), sizes: self.keep(sizes), count, shape: self.shape(shape) }
@@ -119,7 +119,7 @@ pub fn proto(bytes: &[u8]) -> TpuSerializedProto {
 
 /// # Safety
 /// The library has filled `shape`.
-pub unsafe fn read_shape(shape: &XLA_Shape) -> Result<Shape> {
+pub unsafe fn read_shape(shape: &XLA_Shape) -> Result<ShapeTree> {
     // SAFETY: promised by the caller, here and below.
     unsafe {
         if shape.element_type == SIMTPU_TUPLE as c_int {
@@ -157,7 +157,7 @@ impl Library {
         unsafe {
             let shape = read_shape(&raw);
             entry!(self, SimTpu_DestroyShapeFn)(&mut raw);
-            shape
+            shape.map(Shape::new)
         }
     }
 
