@@ -3,7 +3,7 @@
 use simtpu_array::{Array, ArrayShape, ElementType, Kind};
 use smallvec::SmallVec;
 
-use crate::program::Inputs;
+use crate::program::{BLOCK, Inputs};
 use crate::view::View;
 
 /// Shorter rows are better gathered into full blocks than read in place.
@@ -94,7 +94,9 @@ pub struct Feeds {
 
 impl Feeds {
     pub fn new(supplies: Vec<Supply>, views: Vec<View>) -> Self {
-        let row = views.iter().filter_map(View::contiguous_rows).filter(|&row| row >= LEAST_ROW).min();
+        // What repeats with each block is gathered only once.
+        let changing = views.iter().filter(|view| !BLOCK.is_multiple_of(view.period()));
+        let row = changing.filter_map(View::contiguous_rows).filter(|&row| row >= LEAST_ROW).min();
         Self { supplies, views, row: row.unwrap_or(usize::MAX) }
     }
 

@@ -13,7 +13,7 @@ use crate::{FloatMode, Threads};
 /// A function ready to run, made of elementwise ops, iotas, constants and reshapes.
 ///
 /// It may also broadcast, transpose, reverse and slice, but not what it has computed, unless that is one element.
-/// It may concatenate, pad without interior padding and slice dynamically what is in memory.
+/// It may concatenate, pad without interior padding and slice dynamically or look up elements in what is in memory.
 /// Either its results have equally many elements, or they are those of its last node, a reduce or a
 /// dynamic-update-slice.
 pub struct Loop {

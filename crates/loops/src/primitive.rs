@@ -126,3 +126,13 @@ pub fn select(size: usize) -> Primitive {
     with_bits!(size, Bits => lanewise!(|pick: u8, yes: Bits, no: Bits| if pick != 0 { yes } else { no });
         1 => u8, 2 => u16, 8 => u64, _ => u128)
 }
+
+/// Picks elements of `size` bytes from a table, by 32-bit indices that are clamped to it.
+pub fn look_up(size: usize) -> Primitive {
+    with_bits!(size, Bits => Primitive::plain(|result, [table, indices, _]| {
+        let table = cast_slice::<_, Bits>(table);
+        for (element, &index) in cast_slice_mut(result).iter_mut().zip(cast_slice::<_, i32>(indices)) {
+            *element = table[(index.max(0) as usize).min(table.len() - 1)];
+        }
+    }))
+}

@@ -36,9 +36,7 @@ impl Region {
         let is_single = |operand: &Array| operand.shape().element_count() == 1;
         let widest = operands.iter().max_by_key(|operand| (!is_single(operand), operand.dims().len()));
         let dims = widest.map(|operand| operand.shape().dims.clone()).unwrap_or_default();
-        let view = |(index, x)| {
-            if is_single(x) { View::repeating(index) } else { View::dense(index) }
-        };
+        let view = |(index, x)| if is_single(x) { View::repeating(index) } else { View::dense(index) };
         let views = operands.iter().enumerate().map(view).collect();
         let _mode = FloatMode::of(self.numerics);
         self.map_views(operands, views, &dims, threads)

@@ -24,6 +24,7 @@ mod report;
 mod run;
 mod runs;
 mod settings;
+mod small_loop;
 mod source;
 mod stack;
 mod stored;

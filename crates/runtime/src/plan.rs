@@ -15,6 +15,7 @@ use crate::Target;
 use crate::collective::Collective;
 use crate::copies::CopyCounters;
 use crate::execute::{DryStep, Followed, PallasStep};
+use crate::small_loop::SmallLoop;
 
 pub(crate) struct Plan {
     pub main: Block,
@@ -72,6 +73,7 @@ pub(crate) enum Action {
     While {
         condition: Block,
         body: Block,
+        small: Option<Box<SmallLoop>>,
     },
     Conditional(Vec<Block>),
     Infeed(Vec<ArrayShape>),
@@ -182,9 +184,13 @@ impl Planner<'_> {
 
     fn action(&mut self, func: &Func, node: &Node, side: Placement) -> Result<Action> {
         let numerics = if side == Placement::Host { Numerics::Ieee } else { self.target.numerics };
+        let small = match &node.op {
+            Op::While(op) if !self.is_dry => Some(SmallLoop::new(op, numerics)),
+            _ => None,
+        };
         let mut block = |region: &Arc<Func>| self.block(region, side);
         Ok(match &node.op {
-            Op::While(op) => Action::While { condition: block(&op.condition)?, body: block(&op.body)? },
+            Op::While(op) => Action::While { condition: block(&op.condition)?, body: block(&op.body)?, small },
             Op::Conditional(op) => Action::Conditional(op.branches.iter().map(block).collect::<Result<_>>()?),
             _ => self.leaf_action(func, node, numerics).context(|| node)?,
         })

@@ -1,7 +1,7 @@
 //! What each op can be in a loop, and how a loop reads through it.
 
-use simtpu_array::ArrayShape;
-use simtpu_ir::{Func, Node, Op, Value};
+use simtpu_array::{ArrayShape, ElementType};
+use simtpu_ir::{Func, Gather, Node, Op, Value};
 
 /// A loop looks at every part of a concatenation or padding for each block, so their number is bounded.
 const MOST_PARTS: usize = 8;
@@ -58,6 +58,7 @@ impl Role {
             Op::Pad(pad) if pad.dims.iter().all(|dim| dim.interior == 0) && pad.dims.len() <= MOST_PARTS => Self::View,
             Op::Constant(constant) if constant.0.shape().element_count() == 1 => Self::View,
             Op::BitcastConvert(bitcast) if bitcast.0.bits() == operand(0).element.bits() => Self::Compute,
+            Op::Gather(gather) if is_look_up(gather, operand(1)) => Self::Compute,
             Op::Reduce(_) => Self::Reduce,
             Op::DynamicUpdateSlice(_)
                 if row(operand(0), operand(1)) >= LEAST_UPDATED_ROW.min(operand(1).element_count()) =>
@@ -89,6 +90,12 @@ impl Access {
             _ => Some(Self::Strided),
         }
     }
+}
+
+/// Whether a gather picks several single elements of a vector.
+fn is_look_up(Gather { dims, slice_sizes }: &Gather, indices: &ArrayShape) -> bool {
+    matches!((&slice_sizes[..], &dims.indexed_axes[..], indices.element), ([1], [0], ElementType::S32))
+        && indices.element_count() > 1
 }
 
 fn long_dims(shape: &ArrayShape) -> impl Iterator<Item = usize> {

@@ -5,6 +5,7 @@
 //! store, such as broadcasts, are copied into each group that reads them.
 
 use rustc_hash::FxHashMap;
+use simtpu_array::ElementType;
 use simtpu_ir::{BinaryOp, Func, Node, Op, UnaryOp, Value, Values};
 use smallvec::SmallVec;
 
@@ -16,6 +17,8 @@ const MOST_NODES: usize = 400;
 const MOST_SMALL_ELEMENTS: usize = 4096;
 /// How many groups may compute the same cheap node.
 const MOST_COPIES: usize = 3;
+/// How long a line of such nodes may be.
+const MOST_REPEATED_DEPTH: usize = 3;
 /// How many nodes later than its place a node may run to share a loop that does not read it.
 const MOST_DELAY: usize = 100;
 
@@ -86,7 +89,7 @@ impl Planner<'_> {
         self.groups[index] = Some(Group { nodes: [index][..].into(), results: node.results.clone(), role });
         match role {
             Role::Compute => {
-                self.note(&node.operands, index, Access::InOrder);
+                self.note_operands(node, index, Access::InOrder);
                 if self.count(node) <= MOST_SMALL_ELEMENTS {
                     self.next_small.insert(self.count(node), index);
                 }
@@ -161,22 +164,28 @@ impl Planner<'_> {
 
     /// Whether computing the node in each of its readers takes no more memory traffic than reading it would.
     fn is_worth_repeating(&self, node: &Node, readers: usize) -> bool {
-        let (func, bytes) = (self.func, |value: &Value| self.func.shape(*value).byte_size());
+        let bytes = |value: Value| self.func.shape(value).byte_size();
+        let widens = matches!(node.op, Op::Convert(_)) && bytes(node.operands[0]) < bytes(node.results[0]);
+        let is_light = || self.bytes_read(node, MOST_REPEATED_DEPTH).is_some_and(|read| read <= bytes(node.results[0]));
+        widens || readers <= MOST_COPIES && self.count(node) > MOST_SMALL_ELEMENTS && is_light()
+    }
+
+    /// How much memory it takes to compute a node, if a few cheap ones lead to it from arrays that are stored anyway.
+    fn bytes_read(&self, node: &Node, depth: usize) -> Option<usize> {
         let is_cheap = match node.op {
-            Op::Convert(_) if bytes(&node.operands[0]) < bytes(&node.results[0]) => return true,
             Op::Binary(op) => matches!(op, BinaryOp::Add | BinaryOp::Subtract | BinaryOp::Multiply | BinaryOp::And),
             Op::Unary(op) => matches!(op, UnaryOp::Negate | UnaryOp::Abs),
+            Op::Convert(_) => self.func.shape(node.operands[0]).element == ElementType::Pred,
             Op::Compare(_) | Op::Select(_) => true,
             _ => false,
         };
-        let is_stored_anyway = |value: &Value| {
-            self.uses[value.index()] > 1 || func.producer(*value).is_none_or(|it| Role::of(func, it) == Role::Opaque)
+        let read = |&value: &Value| match self.func.producer(value) {
+            Some(producer) if self.uses[value.index()] == 1 && Role::of(self.func, producer) != Role::Opaque => {
+                self.bytes_read(producer, depth - 1)
+            }
+            _ => Some(self.func.shape(value).byte_size()),
         };
-        is_cheap
-            && readers <= MOST_COPIES
-            && self.count(node) > MOST_SMALL_ELEMENTS
-            && self.streamed(node).map(bytes).sum::<usize>() <= bytes(&node.results[0])
-            && self.streamed(node).all(is_stored_anyway)
+        (is_cheap && depth > 0).then(|| self.streamed(node).map(read).sum())?
     }
 
     /// The operands that a loop reads from memory in full.
@@ -221,7 +230,13 @@ impl Planner<'_> {
         if let Some(group) = self.groups[root].as_mut().filter(|group| group.nodes.last() != Some(&index)) {
             group.nodes.push(index);
         }
-        self.note(&node.operands, root, access);
+        self.note_operands(node, root, access);
+    }
+
+    fn note_operands(&mut self, node: &Node, root: usize, access: Access) {
+        let (table, rest) = node.operands.split_at(usize::from(matches!(node.op, Op::Gather(_))));
+        self.note(table, root, Access::Whole);
+        self.note(rest, root, access);
     }
 
     fn note(&mut self, values: &[Value], root: usize, access: Access) {

@@ -141,6 +141,23 @@ fn inner_and_outer_products_become_loops() {
 }
 
 #[test]
+fn a_loop_looks_elements_up_without_overwriting_their_table() {
+    let module = simtpu_hlo::parse_text(
+        "table = s32[3000] parameter(0)
+         i = s32[3000] parameter(1)
+         back = s32[3000] subtract(i, table)
+         found = s32[3000] gather(table, back), offset_dims={}, collapsed_slice_dims={0}, start_index_map={0},
+             index_vector_dim=1, slice_sizes={1}
+         ROOT y = s32[3000] add(found, table)",
+    );
+    let (main, rng) = (module.unwrap().main, &mut Rng::with_seed(1));
+    let fused = fuse(&main).unwrap();
+    assert_eq!(fused.nodes().len(), 1);
+    let arguments = [0..=2000, 0..=6000].map(|range| random_whole_array(main.shape(main.parameters()[0]), range, rng));
+    assert_eq!(run(&fused, &arguments), evaluate(&main, &arguments).unwrap());
+}
+
+#[test]
 fn a_stencil_is_one_loop() {
     let module = simtpu_hlo::parse_text(
         "add { a = f32[] parameter(0)

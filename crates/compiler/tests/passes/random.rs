@@ -39,7 +39,8 @@ fn programs_that_assemble_and_update_arrays_keep_their_values() {
     use Family::*;
     let assembling =
         [Pad, Pad, Concatenate, Concatenate, DynamicSlice, DynamicUpdateSlice, DynamicUpdateSlice, Scatter];
-    let others = [Slice, Slice, Reverse, Transpose, Broadcast, Reshape, Iota, Binary, Binary, Binary, Select, Reduce];
+    let others =
+        [Slice, Slice, Reverse, Transpose, Broadcast, Reshape, Iota, Gather, Binary, Binary, Binary, Select, Reduce];
     let (elements, families) = (vec![F32, BF16, S32, Pred], [&assembling[..], &others].concat());
     let generator = Generator { elements, families, steps: 14, ..Generator::default() };
     check(Generator { sizes: vec![1, 1, 2, 3, 5], max_elements: 120, ..generator.clone() }, 300);

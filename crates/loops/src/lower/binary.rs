@@ -34,9 +34,7 @@ impl Emitter {
     pub(super) fn fma(&mut self, operands: [Typed; 3]) -> Option<Typed> {
         let element = self.element(operands[0]);
         let primitive = match element.minifloat() {
-            Some(_) => {
-                lanewise!(plain |x: f32, y: f32, z: f32| double::round_to_odd(double::fma_to_odd(x, y, z)))
-            }
+            Some(_) => lanewise!(plain |x: f32, y: f32, z: f32| double::round_to_odd(double::fma_to_odd(x, y, z))),
             None => with_lane!(Lane::of(element), T: F32 | F64 => lanewise!(|x: T, y: T, z: T| x.mul_add(y, z)))?,
         };
         Some(self.compute(primitive, &operands, element))
@@ -84,15 +82,9 @@ fn bitwise(op: BinaryOp) -> Option<Primitive> {
 fn on_integers(op: BinaryOp, element: ElementType) -> Option<Primitive> {
     let (lane, bits) = (Lane::of(element), element.bits());
     match op {
-        BinaryOp::Add => {
-            with_lane!(lane.unsigned(), T: U64 => lanewise!(|x: T, y: T| x.wrapping_add(y)))
-        }
-        BinaryOp::Subtract => {
-            with_lane!(lane.unsigned(), T: U64 => lanewise!(|x: T, y: T| x.wrapping_sub(y)))
-        }
-        BinaryOp::Multiply => {
-            with_lane!(lane.unsigned(), T: U64 => lanewise!(|x: T, y: T| x.wrapping_mul(y)))
-        }
+        BinaryOp::Add => with_lane!(lane.unsigned(), T: U64 => lanewise!(|x: T, y: T| x.wrapping_add(y))),
+        BinaryOp::Subtract => with_lane!(lane.unsigned(), T: U64 => lanewise!(|x: T, y: T| x.wrapping_sub(y))),
+        BinaryOp::Multiply => with_lane!(lane.unsigned(), T: U64 => lanewise!(|x: T, y: T| x.wrapping_mul(y))),
         BinaryOp::MultiplyHigh => with_lane!(lane, T: I32 | U32 | I64 | U64 => {
             lanewise!(plain |x: T, y: T| (i128::from(x).wrapping_mul(y.into()) >> bits) as T)
         }),
@@ -107,12 +99,8 @@ fn on_integers(op: BinaryOp, element: ElementType) -> Option<Primitive> {
         BinaryOp::Power => with_lane!(lane, T: I32 | U32 | I64 | U64 => {
             lanewise!(plain |x: T, y: T| integer::pow(x.into(), y.into()) as T)
         }),
-        BinaryOp::Max => {
-            with_lane!(lane, T: I32 | U32 | I64 | U64 => lanewise!(|x: T, y: T| x.greater(y)))
-        }
-        BinaryOp::Min => {
-            with_lane!(lane, T: I32 | U32 | I64 | U64 => lanewise!(|x: T, y: T| x.lesser(y)))
-        }
+        BinaryOp::Max => with_lane!(lane, T: I32 | U32 | I64 | U64 => lanewise!(|x: T, y: T| x.greater(y))),
+        BinaryOp::Min => with_lane!(lane, T: I32 | U32 | I64 | U64 => lanewise!(|x: T, y: T| x.lesser(y))),
         BinaryOp::ShiftLeft => with_lane!(lane.unsigned(), T: U32 | U64 => {
             lanewise!(|x: T, by: T| if by < T::from(T::BITS) { x << by } else { 0 })
         }),
@@ -130,18 +118,10 @@ fn on_integers(op: BinaryOp, element: ElementType) -> Option<Primitive> {
 fn on_floats(op: BinaryOp, lane: Lane) -> Option<Primitive> {
     match op {
         BinaryOp::Add => with_lane!(lane, T: F64 | C64 | C128 => lanewise!(|x: T, y: T| x + y)),
-        BinaryOp::Subtract => {
-            with_lane!(lane, T: F64 | C64 | C128 => lanewise!(|x: T, y: T| x - y))
-        }
-        BinaryOp::Multiply => {
-            with_lane!(lane, T: F64 | C64 | C128 => lanewise!(|x: T, y: T| x * y))
-        }
-        BinaryOp::Max => {
-            with_lane!(lane, T: F64 | C64 | C128 => lanewise!(plain |x: T, y: T| x.greater(y)))
-        }
-        BinaryOp::Min => {
-            with_lane!(lane, T: F64 | C64 | C128 => lanewise!(plain |x: T, y: T| x.lesser(y)))
-        }
+        BinaryOp::Subtract => with_lane!(lane, T: F64 | C64 | C128 => lanewise!(|x: T, y: T| x - y)),
+        BinaryOp::Multiply => with_lane!(lane, T: F64 | C64 | C128 => lanewise!(|x: T, y: T| x * y)),
+        BinaryOp::Max => with_lane!(lane, T: F64 | C64 | C128 => lanewise!(plain |x: T, y: T| x.greater(y))),
+        BinaryOp::Min => with_lane!(lane, T: F64 | C64 | C128 => lanewise!(plain |x: T, y: T| x.lesser(y))),
         BinaryOp::Complex => with_lane!(lane, T: F32 | F64 => lanewise!(plain |x: T, y: T| [x, y])),
         BinaryOp::Divide if lane == Lane::F64 => Some(lanewise!(|x: f64, y: f64| x / y)),
         BinaryOp::Divide => on_complex(complex::div, lane),

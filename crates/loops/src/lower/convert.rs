@@ -21,13 +21,9 @@ impl Emitter {
         let primitive = match (from.kind(), to.kind()) {
             _ if from == to => return Some(x),
             (_, Kind::Pred) => return self.is_nonzero(x),
-            (Kind::Complex, Kind::Complex) if to == ElementType::C64 => {
-                lanewise!(plain |z: c128| complex::narrow(z))
-            }
+            (Kind::Complex, Kind::Complex) if to == ElementType::C64 => lanewise!(plain |z: c128| complex::narrow(z)),
             (Kind::Complex, Kind::Complex) => lanewise!(plain |z: c64| complex::widen(z)),
-            (Kind::Complex, _) => {
-                return self.unary(UnaryOp::Real, x).and_then(|real| self.convert(real, to));
-            }
+            (Kind::Complex, _) => return self.unary(UnaryOp::Real, x).and_then(|real| self.convert(real, to)),
             (_, Kind::Complex) => {
                 let (real, zero) = (self.convert(x, to.real())?, self.scalar(to.real(), Scalar::Int(0)));
                 return self.binary(BinaryOp::Complex, real, zero);
@@ -123,9 +119,7 @@ impl Emitter {
         let primitive = match element.minifloat() {
             Some(format) => {
                 let (encode, greatest) = (move |size: f32| format.encode(size.into()), format.encode(format.max()));
-                let decode = move |bits| {
-                    if bits > greatest { f32::INFINITY } else { format.decode(bits) as f32 }
-                };
+                let decode = move |bits| if bits > greatest { f32::INFINITY } else { format.decode(bits) as f32 };
                 lanewise!(plain |x: f32| reduced!(x: f32, encode, decode))
             }
             None => {

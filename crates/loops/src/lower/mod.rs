@@ -17,6 +17,7 @@ use smallvec::SmallVec;
 
 use self::viewed::{Elements, Viewed};
 use crate::feed::{Corner, Feeds, Origin, Supply};
+use crate::primitive;
 use crate::program::{Program, Wire};
 use crate::view::{Patch, View};
 
@@ -36,8 +37,8 @@ pub struct Lowering<'a> {
     func: &'a Func,
     pub emitter: Emitter,
     supplies: Vec<Supply>,
-    /// What each input reads, and its lanes.
-    inputs: Vec<(View, Typed)>,
+    /// What each input reads, and its lanes unless it is a table.
+    inputs: Vec<(View, Option<Typed>)>,
     values: Vec<Option<Lowered>>,
 }
 
@@ -145,6 +146,15 @@ impl<'a> Lowering<'a> {
                 let elements = Elements::Stored(Supply { origin: origins[0].clone(), corner });
                 Some(Viewed::new(elements, &shape.dims, Strided { offset, ..Strided::dense(whole) }).into())
             }
+            Op::Gather(gather) => {
+                let (table, indices) = (node.operands[0], node.operands[1]);
+                let picks_elements = gather.slice_sizes[..] == [1] && gather.dims.indexed_axes[..] == [0];
+                let origin = self
+                    .as_array(table)
+                    .filter(|_| picks_elements && self.func.shape(indices).element == ElementType::S32)?;
+                let indices = self.read(indices).0;
+                Some(Lowered::Computed { value: self.look_up(origin, self.func.shape(table), indices), uniform: false })
+            }
             Op::Broadcast(_) | Op::Reshape(_) | Op::Transpose(_) | Op::Reverse(_) | Op::Slice(_) => {
                 self.rearrange(&node.op, node.operands[0], shape)
             }
@@ -154,6 +164,15 @@ impl<'a> Lowering<'a> {
                 Some(Lowered::Computed { value: self.compute(op, &operands)?, uniform: !uniform.contains(&false) })
             }
         }
+    }
+
+    fn look_up(&mut self, origin: Origin, table: &ArrayShape, indices: Typed) -> Typed {
+        let (source, size) = (self.source(Elements::Stored(origin.into())), table.element.size());
+        let wires = [self.emitter.graph.table(size, table.element_count()), self.emitter.exact(indices)];
+        // A view that is not a run keeps results from overwriting the table.
+        self.inputs.push((View::new(source, &[2], Strided { offset: 0, strides: [0][..].into() }), None));
+        let elements = self.emitter.graph.apply(primitive::look_up(size), &wires, size);
+        self.emitter.value(table.element, Form::Stored, elements)
     }
 
     fn compute(&mut self, op: &Op, operands: &[Typed]) -> Option<Typed> {
@@ -222,20 +241,17 @@ impl<'a> Lowering<'a> {
         };
         let patch = |Patch { source, strided, ranges }| Patch { source: self.source(source), strided, ranges };
         let view = View::patchwork(&shape.dims, &array.0.iter().cloned().map(patch).collect::<SmallVec<[_; 1]>>());
-        let known =
-            self.inputs.iter().find(|(other, lanes)| *other == view && self.emitter.element(*lanes) == stored_as);
-        let lanes = known.map(|&(_, lanes)| lanes).unwrap_or_else(|| {
+        let mut alike = self.inputs.iter().filter_map(|(other, lanes)| lanes.filter(|_| *other == view));
+        let lanes = alike.find(|&lanes| self.emitter.element(lanes) == stored_as).unwrap_or_else(|| {
             let lanes = self.emitter.input(stored_as, sole.is_some());
-            self.inputs.push((view, lanes));
+            self.inputs.push((view, Some(lanes)));
             lanes
         });
         self.emitter.convert(lanes, element).expect("an integer converts to every type")
     }
 
     fn source(&mut self, elements: Elements) -> Option<usize> {
-        let Elements::Stored(supply) = elements else {
-            return None;
-        };
+        let Elements::Stored(supply) = elements else { return None };
         Some(self.supplies.iter().position(|known| *known == supply).unwrap_or_else(|| {
             self.supplies.push(supply);
             self.supplies.len() - 1

@@ -65,21 +65,15 @@ impl Emitter {
 fn count_bits(op: UnaryOp, element: ElementType) -> Option<Primitive> {
     let (lane, unused) = (Lane::of(element).unsigned(), 32u32.saturating_sub(element.bits() as u32));
     match op {
-        UnaryOp::Popcount => {
-            with_lane!(lane, T: U32 | U64 => lanewise!(|x: T| T::from(x.count_ones())))
-        }
-        _ => {
-            with_lane!(lane, T: U32 | U64 => lanewise!(plain |x: T| T::from(x.leading_zeros() - unused)))
-        }
+        UnaryOp::Popcount => with_lane!(lane, T: U32 | U64 => lanewise!(|x: T| T::from(x.count_ones()))),
+        _ => with_lane!(lane, T: U32 | U64 => lanewise!(plain |x: T| T::from(x.leading_zeros() - unused))),
     }
 }
 
 fn integer(op: UnaryOp, lane: Lane) -> Option<Primitive> {
     match op {
         UnaryOp::Abs => with_lane!(lane, T: I32 | I64 => lanewise!(|x: T| x.wrapping_abs())),
-        UnaryOp::Negate => {
-            with_lane!(lane.unsigned(), T: U32 | U64 => lanewise!(|x: T| x.wrapping_neg()))
-        }
+        UnaryOp::Negate => with_lane!(lane.unsigned(), T: U32 | U64 => lanewise!(|x: T| x.wrapping_neg())),
         UnaryOp::Not => {
             with_lane!(lane.unsigned(), T: Pred => lanewise!(|x: T| x ^ 1), U64 => lanewise!(|x: T| !x))
         }
@@ -99,12 +93,8 @@ fn cheap_float(op: UnaryOp, lane: Lane) -> Option<Primitive> {
         UnaryOp::Ceil => with_lane!(lane, T: F32 | F64 => lanewise!(|x: T| x.ceil())),
         UnaryOp::Floor => with_lane!(lane, T: F32 | F64 => lanewise!(|x: T| x.floor())),
         UnaryOp::RoundAway => with_lane!(lane, T: F32 | F64 => lanewise!(|x: T| x.round())),
-        UnaryOp::RoundEven => {
-            with_lane!(lane, T: F32 | F64 => lanewise!(|x: T| x.round_ties_even()))
-        }
-        UnaryOp::IsFinite => {
-            with_lane!(lane, T: F32 | F64 => lanewise!(|x: T| u8::from(x.is_finite())))
-        }
+        UnaryOp::RoundEven => with_lane!(lane, T: F32 | F64 => lanewise!(|x: T| x.round_ties_even())),
+        UnaryOp::IsFinite => with_lane!(lane, T: F32 | F64 => lanewise!(|x: T| u8::from(x.is_finite()))),
         UnaryOp::Sign => with_lane!(lane, T: F32 | F64 => {
             lanewise!(|x: T| if x.is_nan() { x } else { T::from(x != 0.0).copysign(x) })
         }),
@@ -177,12 +167,8 @@ fn complex_primitive(op: UnaryOp, lane: Lane) -> Option<Primitive> {
         UnaryOp::Real => return with_lane!(lane, T: C64 | C128 => lanewise!(plain |z: T| z.re)),
         UnaryOp::Imag => return with_lane!(lane, T: C64 | C128 => lanewise!(plain |z: T| z.im)),
         UnaryOp::Negate => return with_lane!(lane, T: C64 | C128 => lanewise!(plain |z: T| -z)),
-        UnaryOp::Abs if lane == Lane::C64 => {
-            return Some(lanewise!(plain |z: c64| libm::hypotf(z.re, z.im)));
-        }
-        UnaryOp::Abs => {
-            return Some(Primitive::plain(|result, operands| map1(result, operands, complex::abs)));
-        }
+        UnaryOp::Abs if lane == Lane::C64 => return Some(lanewise!(plain |z: c64| libm::hypotf(z.re, z.im))),
+        UnaryOp::Abs => return Some(Primitive::plain(|result, operands| map1(result, operands, complex::abs))),
         UnaryOp::Acos => complex::acos,
         UnaryOp::Acosh => complex::acosh,
         UnaryOp::Asin => complex::asin,

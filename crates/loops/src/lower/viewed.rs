@@ -33,9 +33,7 @@ impl Viewed {
 
     /// The one element that all positions find, if that is so.
     pub fn sole_element(&self, shape: &ArrayShape) -> Option<(&Elements, usize)> {
-        let [Patch { source, strided, .. }] = &self.0[..] else {
-            return None;
-        };
+        let [Patch { source, strided, .. }] = &self.0[..] else { return None };
         long_axes(shape).all(|axis| strided.strides[axis] == 0).then_some((source, strided.offset))
     }
 

@@ -11,6 +11,8 @@ pub struct Wire(pub(super) usize);
 
 pub(super) enum Origin {
     Input(usize),
+    /// An input that calls see whole, with this many elements.
+    Table(usize, usize),
     Constant(SmallVec<[u8; 16]>),
     Call(Primitive),
     Chained(Operation),
@@ -42,6 +44,12 @@ impl Graph {
         self.push(Origin::Input(self.input_count - 1), &[], size, is_uniform)
     }
 
+    /// The next input, which is all of an array however many positions a block has. Only a primitive can read it.
+    pub fn table(&mut self, size: usize, len: usize) -> Wire {
+        self.input_count += 1;
+        self.push(Origin::Table(self.input_count - 1, len), &[], size, false)
+    }
+
     pub fn constant(&mut self, element: &[u8]) -> Wire {
         self.push(Origin::Constant(element.into()), &[], element.len(), true)
     }
@@ -63,17 +71,13 @@ impl Graph {
 
     /// The bits of a constant of 32 bits.
     pub fn as_constant(&self, wire: Wire) -> Option<u32> {
-        let Origin::Constant(bytes) = &self.nodes[wire.0].origin else {
-            return None;
-        };
+        let Origin::Constant(bytes) = &self.nodes[wire.0].origin else { return None };
         bytes[..].try_into().ok().map(u32::from_ne_bytes)
     }
 
     /// The operation that gives a wire, and its first operand.
     pub fn as_chained(&self, wire: Wire) -> Option<(Operation, Wire)> {
-        let Node { origin: Origin::Chained(operation), operands, .. } = &self.nodes[wire.0] else {
-            return None;
-        };
+        let Node { origin: Origin::Chained(operation), operands, .. } = &self.nodes[wire.0] else { return None };
         Some((*operation, operands[0]))
     }
 

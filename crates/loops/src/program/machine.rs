@@ -107,10 +107,17 @@ impl<'a> Machine<'a> {
             };
         }
         for (input, usage) in program.inputs.iter().enumerate() {
-            let &InputUse::Until(last_read) = usage else {
-                continue;
+            let Slot { size, table_len, .. } = program.slots[input];
+            let last_read = match *usage {
+                InputUse::Until(last_read) => last_read,
+                InputUse::Table => {
+                    let whole = inputs.views[input].sources().next().zip(table_len);
+                    let table = whole.map(|(source, len)| &inputs.sources[source][..len * size]);
+                    self.scratch.addresses[input] = table.expect("a table has a source").as_ptr().cast_mut();
+                    continue;
+                }
+                InputUse::Never | InputUse::Once => continue,
             };
-            let size = program.slots[input].size;
             self.scratch.addresses[input] = match inputs.in_place.iter().find(|pair| pair.0 == input) {
                 None => self.load(inputs, input, start, len, touched),
                 Some(&(_, output)) => {
@@ -176,7 +183,7 @@ impl<'a> Machine<'a> {
     }
 
     /// # Safety
-    /// The slots of the stages must be valid for `len` lanes, [`padded`] if a chain uses them. The result of a call
+    /// The slots of the stages must be valid for `len` lanes, [`padded`] if a chain uses them, or for their tables. The result of a call
     /// must overlap none of its operands.
     #[inline]
     unsafe fn run_stages(&mut self, stages: &[Stage], len: usize) {
@@ -186,7 +193,12 @@ impl<'a> Machine<'a> {
                 // SAFETY: the caller's promise.
                 Stage::Chain(chain) => unsafe { chain.run(addresses, len) },
                 Stage::Call { primitive, operands, result } => {
-                    let lanes = |slot: usize| ptr::slice_from_raw_parts_mut(addresses[slot], len * slots[slot].size);
+                    let lanes = |slot: usize| {
+                        ptr::slice_from_raw_parts_mut(
+                            addresses[slot],
+                            slots[slot].table_len.unwrap_or(len) * slots[slot].size,
+                        )
+                    };
                     let mut bytes = [&[][..]; 3];
                     // SAFETY: the caller's promise.
                     bytes.iter_mut().zip(operands).for_each(|(bytes, &slot)| *bytes = unsafe { &*lanes(slot) });

@@ -52,6 +52,8 @@ struct Slot {
     /// Where it starts in the scratch space or the constants. An input or output is there only if it must be copied.
     line: usize,
     is_constant: bool,
+    /// How many elements it has, if it is a table.
+    table_len: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +61,8 @@ enum InputUse {
     Never,
     /// By the prologue.
     Once,
+    /// By calls, whole.
+    Table,
     /// By stages, up to this node.
     Until(usize),
 }

@@ -94,6 +94,11 @@ impl Scheduler {
                     self.program.cost += MEMORY_COST;
                 }
             }
+            Origin::Table(input, len) => {
+                self.program.slots[input] = Slot { size, table_len: Some(len), ..Slot::default() };
+                self.places[index] = Place { slot: input, block_slot: input, moves: false, is_lent: false };
+                (self.program.inputs[input], self.extents[input]) = (InputUse::Table, Extent::Element);
+            }
             Origin::Constant(element) => {
                 let slot = self.constant(element);
                 self.places[index] = Place { slot, block_slot: slot, moves: false, is_lent: false };
@@ -112,9 +117,7 @@ impl Scheduler {
     }
 
     fn add_links(&mut self, index: usize, size: usize, is_uniform: bool, usage: &Usage) {
-        let Some(operation) = usage.operation else {
-            return;
-        };
+        let Some(operation) = usage.operation else { return };
         // A link may write over the lanes that it has read.
         self.release(index, &usage.reads);
         let is_stored = usage.last_reader.is_some() || self.outputs.contains_key(&index);
@@ -132,9 +135,7 @@ impl Scheduler {
         if usage.stage == index + 1 {
             stages.push(Stage::Chain(Chain::default()));
         }
-        let Some(Stage::Chain(chain)) = stages.last_mut() else {
-            return;
-        };
+        let Some(Stage::Chain(chain)) = stages.last_mut() else { return };
         chain.moving.extend(moving);
         let (loaded, rest) = slots.split_at(usize::from(usage.loads));
         let (operands, store) = if operation.narrows() { (result.as_slice(), None) } else { (rest, result) };
@@ -195,7 +196,7 @@ impl Scheduler {
             return slot;
         }
         let (slot, line) = (self.new_slot(element.len(), Extent::Tile), self.program.constants.len());
-        self.program.slots[slot] = Slot { size: element.len(), line, is_constant: true };
+        self.program.slots[slot] = Slot { size: element.len(), line, is_constant: true, table_len: None };
         let lines = (padded(self.program.lanes).min(TILE) * element.len()).div_ceil(LINE);
         self.program.constants.resize(line + lines, Line::default());
         fill(&element, cast_slice_mut(&mut self.program.constants[line..]));

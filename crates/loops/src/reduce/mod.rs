@@ -84,9 +84,7 @@ impl Reduction {
     }
 
     pub fn into_parts(mut self) -> Option<Parts> {
-        let (Combiner::Fold { fold, lane, finish }, &[pass]) = (self.combiner, &self.passes[..]) else {
-            return None;
-        };
+        let (Combiner::Fold { fold, lane, finish }, &[pass]) = (self.combiner, &self.passes[..]) else { return None };
         let (fold, totals) =
             (SmallReduction { fold, pass, size: lane.size() }, self.results[0].with_element(lane.element()));
         Some(Parts { elements: self.elements, fold, totals, initial: self.initials.pop()?, finish })
@@ -94,9 +92,7 @@ impl Reduction {
 
     /// For a function whose nodes are `body` and then `root`.
     pub fn prepare(func: &Func, body: &[Node], root: &Node, numerics: Numerics) -> Result<Self> {
-        let Op::Reduce(reduce) = &root.op else {
-            return Err(internal!("{root} is not a reduce"));
-        };
+        let Op::Reduce(reduce) = &root.op else { return Err(internal!("{root} is not a reduce")) };
         let (arrays, initials) = root.operands.split_at(root.results.len());
         let (shape, results) =
             (func.shape(arrays[0]), func.shapes(&root.results).into_iter().cloned().collect::<Vec<_>>());

@@ -23,9 +23,7 @@ pub struct Search {
 impl Search {
     /// The search that a reduction of `arrays` along `axes` amounts to, if any.
     pub fn recognize(func: &Func, arrays: &[Value], axes: &[usize], combine: &Func, region: &Region) -> Option<Self> {
-        let (&[values, indices], &[axis]) = (arrays, axes) else {
-            return None;
-        };
+        let (&[values, indices], &[axis]) = (arrays, axes) else { return None };
         let (shape, index_type) = (func.shape(values), func.shape(indices).element);
         let fits = matches!(shape.element, ElementType::F32 | ElementType::BF16 | ElementType::F16)
             && index_type.integer_range()?.1 >= shape.dims[axis] as i128

@@ -110,9 +110,7 @@ impl Pool {
                     self.offered.wait(&mut board);
                 }
             }
-            let Some(job) = self.edit(take_seat) else {
-                continue;
-            };
+            let Some(job) = self.edit(take_seat) else { continue };
             // SAFETY: the job stays alive while this helper is counted as inside.
             let (Job { work, flush, panic, .. }, inside) = unsafe { (&*job, &(*job).inside) };
             let _mode = FloatMode::enter(*flush);

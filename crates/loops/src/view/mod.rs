@@ -159,8 +159,23 @@ impl View {
     pub fn contiguous(&self, start: usize, len: usize) -> Option<(usize, usize)> {
         match self.run {
             Some((source, first)) => Some((source, first + start)),
-            None => self.contiguous_in_part(start, len),
+            None => match self.plane() {
+                Some((part, across, down)) if across.stride == 1 || len == 1 => {
+                    let (row, column) = (start / self.sizes[0], start % self.sizes[0]);
+                    let first = step(step(part.offset, row, down.stride), column, across.stride);
+                    part.source.filter(|_| column + len <= self.sizes[0]).zip(Some(first))
+                }
+                Some(_) => None,
+                None => self.contiguous_in_part(start, len),
+            },
         }
+    }
+
+    /// The one part and its two spans, if it has no more. That is the commonest view, and the cheapest to index.
+    #[inline]
+    fn plane(&self) -> Option<(&Part, &Span, &Span)> {
+        let [part] = &self.parts[..] else { return None };
+        if let [across, down] = &part.spans[..] { Some((part, across, down)) } else { None }
     }
 
     fn contiguous_in_part(&self, start: usize, len: usize) -> Option<(usize, usize)> {
@@ -175,16 +190,16 @@ impl View {
 
     /// Fills `block` with the elements of `size` bytes at the positions from `start` on.
     pub fn gather(&self, sources: &[&[u8]], size: usize, start: usize, block: &mut [u8]) {
-        let (mut index, sizes) = (self.index(start), &self.sizes[..]);
-        let (index, len, mut done) = (&mut index[..], block.len() >> size.trailing_zeros(), 0);
+        let (sizes, len) = (&self.sizes[..], block.len() >> size.trailing_zeros());
+        let (mut pair, mut longer) =
+            ([start % sizes[0], start / sizes[0]], (sizes.len() > 2).then(|| self.index(start)));
+        let (index, mut done) = (longer.as_deref_mut().unwrap_or(&mut pair), 0);
         while done < len {
             // A part of a row, or whole rows that differ only along the second axis.
             let (column, row, width) = (index[0], index[1], (sizes[0] - index[0]).min(len - done));
             let height = if width < sizes[0] { 1 } else { ((len - done) / width).min(sizes[1] - row) };
             for part in &self.parts {
-                let [across, down, ..] = &part.spans[..] else {
-                    continue;
-                };
+                let [across, down, ..] = &part.spans[..] else { continue };
                 let columns = across.range.start.max(column)..across.range.end.min(column + width);
                 let rows = down.range.start.max(row)..down.range.end.min(row + height);
                 let Some(corner) = part.element(index, 2).filter(|_| !columns.is_empty() && !rows.is_empty()) else {
@@ -212,9 +227,10 @@ impl View {
 
     #[inline]
     fn index(&self, mut position: usize) -> Dims {
-        let mut index = self.sizes.clone();
-        for size in &mut index {
-            (*size, position) = if position < *size { (position, 0) } else { (position % *size, position / *size) };
+        let mut index = Dims::new();
+        for &size in &self.sizes {
+            index.push(if position < size { position } else { position % size });
+            position = if position < size { 0 } else { position / size };
         }
         index
     }

@@ -12,6 +12,7 @@ use super::dry::into_placeholders;
 use super::frame::Frame;
 use super::spread::{Spread, by_core, by_value, classify};
 use crate::plan::{Block, Step};
+use crate::small_loop::SmallLoop;
 
 /// How many iterations a loop makes before it lets other tasks have the thread.
 const ITERATIONS_PER_TURN: u64 = 1024;
@@ -31,6 +32,7 @@ impl<'a> Strand<'a> {
         step: &Step,
         condition: &Block,
         body: &Block,
+        small: Option<&SmallLoop>,
         mut state: Vec<Spread>,
     ) -> Result<Vec<Spread>> {
         // The cores that are still in the loop: as a strand, and by their positions in this one.
@@ -40,6 +42,21 @@ impl<'a> Strand<'a> {
         let (mut condition, mut body) = (Frame::new(condition), Frame::new(body));
         let mut is_guessed = false;
         for iteration in 1u64.. {
+            while let Some(repeat) = small.and_then(|small| small.repeat(iteration))
+                && state.iter().all(|value| matches!(value, Spread::Same(_)))
+            {
+                let arrays = by_core(state, 1).swap_remove(0);
+                let (trips, arrays) = repeat.run(arrays, ITERATIONS_PER_TURN, self.threads)?;
+                state = arrays.into_iter().map(Spread::Same).collect();
+                (0..trips)
+                    .flat_map(|_| [condition.block, body.block])
+                    .for_each(|block| strand.clock.enter(block.number));
+                if trips < ITERATIONS_PER_TURN {
+                    break;
+                }
+                self.run.check()?;
+                yield_now().await;
+            }
             condition.enter_with_copies(&state);
             strand.steps(&mut condition).await?;
             let mut verdict = condition.take(condition.block.results[0]);

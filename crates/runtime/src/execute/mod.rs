@@ -122,7 +122,9 @@ impl Strand<'_> {
             Action::Outfeed => return named(step, self.outfeed(operands)),
             Action::Host(transfer) => return named(step, self.host_transfer(transfer, operands)),
             // These name steps in their errors themselves.
-            Action::While { condition, body } => return self.repeat(step, condition, body, operands).boxed(),
+            Action::While { condition, body, small } => {
+                return self.repeat(step, condition, body, small.as_deref(), operands).boxed();
+            }
             Action::Pallas(pallas) => return self.pallas(pallas, operands).boxed(),
             Action::Conditional(branches) => return self.choose(branches, operands).boxed(),
             Action::Collective(collective) => return self.collective(collective, operands, step).boxed(),
