@@ -1,3 +1,4 @@
+import re
 import shlex
 import shutil
 import subprocess
@@ -26,10 +27,12 @@ def test_an_outside_cmake_project_builds_against_it(run, prefix, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("pkg-config"), reason="pkg-config is not installed")
-def test_pkg_config_gives_the_flags(run, prefix):
+def test_the_readmes_example_builds_with_pkg_config(run, write, prefix):
+    (example,) = re.findall(r"```c\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    write("main.c", example)
     flags = run("pkg-config", "--cflags", "--libs", "simtpu", PKG_CONFIG_PATH=str(prefix / "lib/pkgconfig"))
-    run("cc", "-Wall", "-Wextra", "-Werror", ROOT / "examples/c/infeed.c", "-o", "infeed", *shlex.split(flags))
-    assert LAST_LINE in run("./infeed", LD_LIBRARY_PATH=str(prefix / "lib"))
+    run("cc", "-Wall", "-Wextra", "-Werror", "main.c", *shlex.split(flags))
+    assert run("./a.out", LD_LIBRARY_PATH=str(prefix / "lib")).splitlines() == re.findall(r"/\* (.*) \*/", example)
 
 
 def test_the_command_finds_the_library(run, prefix):

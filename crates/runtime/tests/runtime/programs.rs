@@ -74,7 +74,7 @@ fn a_larger_product_takes_longer_on_the_simulated_clock() {
         let argument = Array::zeroed(simtpu_array::ArrayShape::new(ElementType::F32, [size; 2])).unwrap();
         block_on(platform.run(&executable, launch(&platform, &executable, 0, vec![vec![argument]]))).unwrap().elapsed
     };
-    let [launch, small, large] = [1, 64, 256].map(elapsed);
+    let [launch, small, large] = [1, 256, 1024].map(elapsed);
     assert!(!launch.is_zero() && small > launch && large - launch > 8 * (small - launch));
 }
 
