@@ -105,12 +105,7 @@ impl Runs<'_> {
         let (part, updates): (&mut [T], &[T]) = (bytemuck::cast_slice_mut(part), bytemuck::cast_slice(self.updates));
         let Self { starts, len, origin, .. } = *self;
         if len == 1 {
-            for (&start, &update) in starts.iter().zip(updates) {
-                if let Some(element) = part.get_mut(start.wrapping_sub(origin)) {
-                    *element = combine(*element, update);
-                }
-            }
-            return;
+            return fold_elements(part, origin, starts, updates, combine);
         }
         vectorized!(for (run, &start) in starts.iter().enumerate() {
             if let Some(ahead) = starts.get(run + RUNS_AHEAD).map(|start| start.wrapping_sub(origin))
@@ -127,6 +122,15 @@ impl Runs<'_> {
                 }
             }
         });
+    }
+}
+
+#[inline(never)]
+fn fold_elements<T: Copy>(part: &mut [T], origin: usize, places: &[usize], updates: &[T], combine: impl Fn(T, T) -> T) {
+    for (&place, &update) in places.iter().zip(updates) {
+        if let Some(element) = part.get_mut(place.wrapping_sub(origin)) {
+            *element = combine(*element, update);
+        }
     }
 }
 

@@ -45,7 +45,16 @@ struct Entry {
 impl Entry {
     #[inline(always)]
     fn add(&self, starts: &mut [usize], indices: impl Iterator<Item = i64>) {
-        let Self { last, stride, mark, .. } = *self;
+        // Vectors have no multiplication of 64 bits, so the commonest stride goes without.
+        match self.stride {
+            1 => self.add_with(1, starts, indices),
+            stride => self.add_with(stride, starts, indices),
+        }
+    }
+
+    #[inline(always)]
+    fn add_with(&self, stride: usize, starts: &mut [usize], indices: impl Iterator<Item = i64>) {
+        let Self { last, mark, .. } = *self;
         for (start, index) in starts.iter_mut().zip(indices) {
             let fitting = index.max(0).min(last as i64);
             *start = (*start + fitting as usize * stride) | (mark & usize::from(fitting != index).wrapping_neg());
@@ -124,16 +133,17 @@ impl Windows {
         windows: Range<usize>,
         starts: &mut [usize],
     ) {
-        let step = self.vectors.step();
+        let (step, mut picked) = (self.vectors.step(), Vec::new());
         for entry in &self.entries {
             let mut done = 0;
             self.vectors.for_each_stretch(windows.clone(), |first, len| {
-                let (starts, indices) = (&mut starts[done..][..len], &indices[first + entry.offset..]);
-                if step == 1 {
-                    vectorized!(entry.add(starts, indices[..len].iter().map(|&index| widen(index))));
-                } else {
-                    entry.add(starts, (0..len).map(|i| widen(indices[i * step])));
+                let mut indices = &indices[first + entry.offset..];
+                if step != 1 {
+                    picked.clear();
+                    picked.extend((0..len).map(|i| indices[i * step]));
+                    indices = &picked;
                 }
+                vectorized!(entry.add(&mut starts[done..][..len], indices[..len].iter().map(|&index| widen(index))));
                 done += len;
             });
         }

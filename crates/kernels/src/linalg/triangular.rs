@@ -3,6 +3,7 @@
 //! Each works on a narrow block with plain loops, and leaves the bulk of the work to a matrix product.
 
 use simtpu_loops::Threads;
+use smallvec::SmallVec;
 
 use super::BLOCK;
 use super::field::{Field, inner, set_upper_triangle};
@@ -69,23 +70,25 @@ pub fn cholesky<T: Field>(a: &mut [T], n: usize, threads: &Threads) {
 
 /// Overwrites `a` with its LU factors under partial pivoting. Step `i` swapped rows `i` and `pivots[i]`.
 pub fn lu<T: Field>(a: &mut [T], [rows, cols]: [usize; 2], pivots: &mut [i32], threads: &Threads) {
+    let mut panel = SmallVec::<[T; 64]>::new();
     for start in (0..pivots.len()).step_by(BLOCK) {
         let end = pivots.len().min(start + BLOCK);
-        for col in start..end {
-            let size = |row: usize| a[row * cols + col].size();
-            let pivot = (col..rows).fold(col, |best, row| if size(row) > size(best) { row } else { best });
-            pivots[col] = pivot as i32;
-            let (pivot_row, below) = a[col * cols..].split_at_mut(cols);
-            if pivot != col {
-                pivot_row.swap_with_slice(&mut below[(pivot - col - 1) * cols..][..cols]);
+        let height = rows - start;
+        panel.resize(height * (end - start), T::zeroed());
+        for (i, row) in a[start * cols..].chunks_exact(cols).enumerate() {
+            row[start..end].iter().enumerate().for_each(|(j, &x)| panel[j * height + i] = x);
+        }
+        factor_columns(&mut panel, height, &mut pivots[start..end]);
+        for (row, pivot) in (start..end).zip(&mut pivots[start..end]) {
+            *pivot += start as i32;
+            if let Ok([upper, lower]) =
+                a.get_disjoint_mut([row, *pivot as usize].map(|row| row * cols..(row + 1) * cols))
+            {
+                upper.swap_with_slice(lower);
             }
-            // A column of zeros needs no elimination, so a singular matrix has finite factors too.
-            let divisor = if pivot_row[col] == T::zeroed() { T::ONE } else { pivot_row[col] };
-            for row in below.chunks_exact_mut(cols) {
-                let factor = row[col].over(divisor);
-                row[col] = factor;
-                add_scaled(&mut row[col + 1..end], -factor, &pivot_row[col + 1..end]);
-            }
+        }
+        for (i, row) in a[start * cols..].chunks_exact_mut(cols).enumerate() {
+            row[start..end].iter_mut().enumerate().for_each(|(j, x)| *x = panel[j * height + i]);
         }
         if end == cols {
             break;
@@ -107,6 +110,24 @@ pub fn lu<T: Field>(a: &mut [T], [rows, cols]: [usize; 2], pivots: &mut [i32], t
                 Matrix::row_major(&factors, [rows - end, end - start]),
                 Matrix::strided(&block[end..], [end - start, cols - end], [cols, 1]),
             );
+        }
+    }
+}
+
+/// [`lu`] of a narrow column-major matrix, whose loops are then long.
+fn factor_columns<T: Field>(a: &mut [T], rows: usize, pivots: &mut [i32]) {
+    for (col, pivot) in pivots.iter_mut().enumerate() {
+        let sizes = a[col * rows..][col..rows].iter().map(|x| x.size()).zip(col..);
+        let largest = sizes.reduce(|best, next| if next.0 > best.0 { next } else { best }).map_or(col, |(_, row)| row);
+        *pivot = largest as i32;
+        a.chunks_exact_mut(rows).for_each(|column| column.swap(col, largest));
+        let (column, later) = a[col * rows..].split_at_mut(rows);
+        // A column of zeros needs no elimination, so a singular matrix has finite factors too.
+        let divisor = if column[col] == T::zeroed() { T::ONE } else { column[col] };
+        column[col + 1..].iter_mut().for_each(|x| *x = x.over(divisor));
+        for other in later.chunks_exact_mut(rows) {
+            let factor = other[col];
+            add_scaled(&mut other[col + 1..], -factor, &column[col + 1..]);
         }
     }
 }

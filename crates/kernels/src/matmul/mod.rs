@@ -5,11 +5,13 @@ mod matrix;
 use std::ops::{Add, Mul, Sub};
 
 use bytemuck::Pod;
+use fearless_simd::prelude::*;
+use fearless_simd::{i32x16, i64x8};
 use num_complex::{Complex32, Complex64};
 use simtpu_loops::Threads;
 
 pub use self::matrix::{Matrix, MatrixMut};
-use crate::vectorized::{vectorized, vectorized_if_long};
+use crate::vectorized::{vectorized_if_long, with_simd};
 
 /// Up to this many multiplications, choosing a kernel costs more than it saves.
 const TINY_PRODUCT: usize = 128;
@@ -62,8 +64,8 @@ numbers! {
     f64: 1.0, Add::add, Sub::sub, Mul::mul, multiply_packed;
     Complex32: Complex32::ONE, Add::add, Sub::sub, Mul::mul, multiply_packed;
     Complex64: Complex64::ONE, Add::add, Sub::sub, Mul::mul, multiply_packed;
-    i32: 1, i32::wrapping_add, i32::wrapping_sub, i32::wrapping_mul, multiply_integers;
-    i64: 1, i64::wrapping_add, i64::wrapping_sub, i64::wrapping_mul, multiply_integers;
+    i32: 1, i32::wrapping_add, i32::wrapping_sub, i32::wrapping_mul, multiply_i32;
+    i64: 1, i64::wrapping_add, i64::wrapping_sub, i64::wrapping_mul, multiply_i64;
 }
 
 /// Updates `out` with the product of `lhs` and `rhs`, on this thread.
@@ -169,35 +171,45 @@ fn multiply_packed<T: Number>(mut out: MatrixMut<T>, update: Update, lhs: Matrix
     };
 }
 
-/// The integer product: a few rows at a time pass over a panel of `rhs`, with their sums in registers.
-fn multiply_integers<T: Number>(mut out: MatrixMut<T>, update: Update, lhs: Matrix<T>, rhs: Matrix<T>) {
+fn multiply_i32(out: MatrixMut<i32>, update: Update, lhs: Matrix<i32>, rhs: Matrix<i32>) {
+    with_simd!(simd => multiply_integers::<_, i32x16<_>>(simd, out, update, lhs, rhs));
+}
+
+fn multiply_i64(out: MatrixMut<i64>, update: Update, lhs: Matrix<i64>, rhs: Matrix<i64>) {
+    with_simd!(simd => multiply_integers::<_, i64x8<_>>(simd, out, update, lhs, rhs));
+}
+
+/// A few rows at a time pass over a panel of `rhs` that is one vector wide, with their sums in registers.
+#[inline(always)]
+fn multiply_integers<S: Simd, V: SimdBase<S, Element: Number>>(
+    simd: S,
+    mut out: MatrixMut<V::Element>,
+    update: Update,
+    lhs: Matrix<V::Element>,
+    rhs: Matrix<V::Element>,
+) {
     const ROWS: usize = 4;
-    const WIDTH: usize = 16;
     let ([rows, cols], depth) = (out.dims(), lhs.dims()[1]);
-    let sign = if update == Update::Subtract { T::minus } else { T::plus };
     clear_if_set(&mut out, update);
     // Tiles that hang over an edge repeat the last row or column, and drop those sums.
-    let strip = |top: usize| (0..depth).map(move |k| std::array::from_fn(|i| lhs.at((top + i).min(rows - 1), k)));
-    let strips: Vec<[T; ROWS]> = (0..rows).step_by(ROWS).flat_map(strip).collect();
-    let mut panel: Vec<[T; WIDTH]> = Vec::new();
-    for left in (0..cols).step_by(WIDTH) {
+    let (mut strips, mut panel) = (Vec::<[V::Element; ROWS]>::new(), Vec::new());
+    for top in (0..rows).step_by(ROWS) {
+        strips.extend((0..depth).map(|k| std::array::from_fn(|i| lhs.at((top + i).min(rows - 1), k))));
+    }
+    for left in (0..cols).step_by(V::LEN) {
         panel.clear();
-        panel.extend((0..depth).map(|k| std::array::from_fn(|j| rhs.at(k, (left + j).min(cols - 1)))));
+        (0..depth).for_each(|k| panel.extend((left..left + V::LEN).map(|col| rhs.at(k, col.min(cols - 1)))));
         for (strip, top) in strips.chunks_exact(depth).zip((0..).step_by(ROWS)) {
-            let mut tile = [[T::zeroed(); WIDTH]; ROWS];
-            vectorized!({
-                let mut sums = tile;
-                for (factors, terms) in strip.iter().zip(&panel) {
-                    for i in 0..ROWS {
-                        for j in 0..WIDTH {
-                            sums[i][j] = sums[i][j].plus(factors[i].times(terms[j]));
-                        }
-                    }
+            let mut sums = [V::splat(simd, bytemuck::Zeroable::zeroed()); ROWS];
+            for (factors, terms) in strip.iter().zip(panel.chunks_exact(V::LEN)) {
+                for i in 0..ROWS {
+                    sums[i] += V::from_slice(simd, terms) * factors[i];
                 }
-                tile = sums;
-            });
-            for (row, sums) in (top..rows).zip(tile) {
-                out.row(row)[left..].iter_mut().zip(sums).for_each(|(element, sum)| *element = sign(*element, sum));
+            }
+            for (row, sums) in (top..rows).zip(sums) {
+                for (element, sum) in out.row(row)[left..].iter_mut().zip(sums.to_array()) {
+                    *element = if update == Update::Subtract { element.minus(sum) } else { element.plus(sum) };
+                }
             }
         }
     }

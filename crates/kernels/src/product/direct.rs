@@ -14,8 +14,10 @@ use crate::walk::Run;
 const MOST_ROWS: usize = 4;
 const LANES: usize = 16;
 const BLOCK_DEPTH: usize = 4096;
-/// The lines of the matrix that are read side by side. The processor follows this many by itself.
+/// The lines of the matrix that are read side by side.
 const STREAMS: usize = 8;
+/// Runs up to this long end before the processor has seen them coming, so the next ones are asked for.
+const SHORT_RUN_BYTES: usize = 2048;
 pub const GRID: Grid = Grid { largest: [MOST_ROWS, 1024], unit: [MOST_ROWS, LANES], least_rows: 8 };
 
 pub fn suits([few, matrix]: [&Side; 2]) -> bool {
@@ -127,13 +129,16 @@ fn add_multiples<S: Simd, T: Copy + Default, const ROWS: usize>(
     out: &mut MatrixMut<f32>,
 ) {
     let height = out.dims()[0];
-    for (lines, first) in lines.chunks(STREAMS).zip((0..).step_by(STREAMS)) {
+    for first in (0..lines.len()).step_by(STREAMS) {
+        let next = *lines.get(first + STREAMS).unwrap_or(&lines[first]);
+        let lines = &lines[first..lines.len().min(first + STREAMS)];
         let mut weights = [[0.0; STREAMS]; ROWS];
         for (i, weights) in weights.iter_mut().enumerate() {
             let row = &factors[i * spacing + first..][..lines.len()];
             *weights = row.try_into().unwrap_or_else(|_| padded(row));
         }
         for &Run { from, to, len } in runs {
+            let ahead = if len * size_of::<T>() <= SHORT_RUN_BYTES { next.wrapping_sub(lines[0]) } else { 0 };
             let mut streams = [&[][..]; STREAMS];
             for (stream, &line) in streams.iter_mut().zip(lines) {
                 *stream = elements[start + line + from..][..len].as_chunks().0;
@@ -144,6 +149,7 @@ fn add_multiples<S: Simd, T: Copy + Default, const ROWS: usize>(
                     if k == lines.len() {
                         break;
                     }
+                    prefetch(stream.as_flattened(), ahead.wrapping_add(step * LANES));
                     // SAFETY: the stream of each line has `len / LANES` chunks.
                     let terms = load(simd, unsafe { stream.get_unchecked(step) }, &widen);
                     for i in 0..ROWS {
@@ -159,9 +165,9 @@ fn add_multiples<S: Simd, T: Copy + Default, const ROWS: usize>(
             }
             // What is left goes through the same arithmetic, since which columns those are depends on the threads.
             let done = len - len % LANES;
-            for i in 0..if done < len { height.min(ROWS) } else { 0 } {
+            for (i, weights) in weights[..height].iter().enumerate().filter(|_| done < len) {
                 let mut sum = f32x16::splat(simd, 0.0);
-                for (&line, &weight) in lines.iter().zip(&weights[i]) {
+                for (&line, &weight) in lines.iter().zip(weights) {
                     let rest = &elements[start + line + from + done..];
                     sum = load(simd, &rest.first_chunk().copied().unwrap_or_else(|| padded(rest)), &widen)
                         .mul_add(weight, sum);

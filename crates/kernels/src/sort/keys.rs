@@ -59,14 +59,16 @@ pub fn digits(key: &Array, order: Order, context: Context) -> Result<Vec<Array>>
 fn digit<T: bytemuck::Pod>(key: &Array, threads: &Threads, rank: impl Fn(T) -> u32 + Copy + Sync) -> Result<Array> {
     let mut digits = Array::for_overwrite(key.shape().with_element(ElementType::U32))?;
     threads.for_each_chunk(digits.as_mut_slice::<u32>(), Threads::chunk_len(1), |start, digits| {
-        vectorized!({
-            let rank = rank;
-            for (digit, &bits) in digits.iter_mut().zip(&key.as_slice()[start..]) {
-                *digit = rank(bits);
-            }
-        });
+        vectorized!(write_ranks(digits, &key.as_slice()[start..], rank));
     });
     Ok(digits)
+}
+
+#[inline(always)]
+fn write_ranks<T: Copy>(digits: &mut [u32], keys: &[T], rank: impl Fn(T) -> u32) {
+    for (digit, &bits) in digits.iter_mut().zip(keys) {
+        *digit = rank(bits);
+    }
 }
 
 /// Sorts one row after another, in buffers that it keeps.

@@ -1,7 +1,7 @@
 use ElementType::*;
 use simtpu_array::Scalar;
 use simtpu_ir::{ConvAxes, Convolution, Dot, DotAlgorithm, Precision};
-use simtpu_reference::random_array;
+use simtpu_reference::{random_array, random_bits_array};
 
 use super::*;
 
@@ -67,7 +67,8 @@ fn awkward_sizes(most_work: usize, rng: &mut Rng) -> [Vec<usize>; 4] {
 #[test]
 fn dots_of_awkward_sizes() {
     for_seeds(100, |rng| {
-        let types = pick(&[[F32; 3], [F32; 3], [BF16, F32, F32], [S8, U8, S32], [F32, S8, F32], [S32; 3]], rng);
+        let types =
+            pick(&[[F32; 3], [F32; 3], [BF16, F32, F32], [S8, U8, S32], [F32, S8, F32], [S32; 3], [S64; 3]], rng);
         let [batch, terms, rows, cols] = awkward_sizes(12_000, rng);
         let make = |side: usize, dims: &[usize], rng: &mut Rng| whole(types[side], dims, rng);
         let (dot, operands) = random_dot(types[2], [&batch, &terms], [&rows, &cols], make, rng);
@@ -110,6 +111,15 @@ fn every_kernel_rounds_its_operands() {
         let rounding = Dot { algorithm: Some(DotAlgorithm::Bf16Bf16F32), ..dot.clone() };
         assert!(run(rounding, &operands, Numerics::Tpu) == run(dot.clone(), &rounded, Numerics::Tpu), "{dot:?}");
     });
+}
+
+#[test]
+fn integer_products_wrap_around() {
+    let rng = &mut Rng::with_seed(0);
+    for element in [S32, U64] {
+        let operands = [[9, 21], [21, 19]].map(|dims| random_bits_array(&ArrayShape::new(element, dims), rng));
+        check(matmul(element, Precision::Default), &operands, Tolerance::Exact);
+    }
 }
 
 #[test]
