@@ -9,6 +9,16 @@ use simtpu_status::{Code, Error, Result};
 pub fn attempt<T, F: FnOnce() -> Result<T>>(body: F) -> Result<T> {
     let _log = LogLevel::from_env().enter();
     trace(std::any::type_name::<F>());
+    catch(body)
+}
+
+/// [`attempt`] for a body that logs nothing. JAX makes some twenty such calls for each op, and entering the log would
+/// double their cost.
+pub fn attempt_silently<T, F: FnOnce() -> Result<T>>(body: F) -> Result<T> {
+    if LogLevel::from_env() == LogLevel::Trace { attempt(body) } else { catch(body) }
+}
+
+fn catch<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     // Unwind safety: shared state sits behind locks that do not poison, and is valid between any two statements.
     catch_unwind(AssertUnwindSafe(|| body().inspect_err(report))).unwrap_or_else(|panic| Err(Error::from_panic(panic)))
 }

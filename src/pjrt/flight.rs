@@ -8,8 +8,12 @@ use simtpu_device::{Charge, Completer, Completion, Device, SimTime, block_on};
 use simtpu_ir::DeviceAssignment;
 use simtpu_runtime::{CoreLaunch, Executable, HostChannels, Launch, Platform};
 use simtpu_status::{Error, Result};
+use smallvec::SmallVec;
 
 use super::buffer::{Slot, Value};
+
+/// A list of arguments or outputs. That of an eager op, whose cost is mostly its allocations, needs none.
+pub type Few<T> = SmallVec<[T; 2]>;
 
 /// Ends a launch when its last holder lets go: the flight, or a callback that outlasts its failure.
 pub struct Ending {
@@ -48,8 +52,8 @@ pub struct Flight {
 
 pub struct CoreFlight {
     pub device: Arc<Device>,
-    pub inputs: Vec<Value>,
-    pub outputs: Vec<Slot>,
+    pub inputs: Few<Value>,
+    pub outputs: Few<Slot>,
     pub temporaries: Option<Charge>,
     pub host: Option<Arc<dyn HostChannels>>,
 }
@@ -77,7 +81,7 @@ impl Flight {
             drop(earlier.clone().await);
         }
         let mut start = SimTime::ZERO;
-        for input in self.inputs().cloned().collect::<Vec<_>>() {
+        for input in self.inputs().cloned().collect::<Few<_>>() {
             start = start.max(input.await?);
         }
         Ok(self.cores.iter().map(|core| core.device.now()).fold(start, SimTime::max))
@@ -88,7 +92,7 @@ impl Flight {
             let devices: Vec<_> = self.cores.iter().map(|core| core.device.id()).collect();
             self.platform.abandon(&self.executable, self.run_id, &self.assignment, &devices, failure);
         })?;
-        let (mut cores, mut destinations) = (Vec::new(), Vec::new());
+        let (mut cores, mut destinations) = (Vec::with_capacity(self.cores.len()), Few::new());
         for CoreFlight { device, inputs, outputs, temporaries, host } in self.cores {
             let arguments = inputs.into_iter().map(Value::into_array).collect::<Result<_>>()?;
             destinations.push((device.clone(), outputs, temporaries));

@@ -17,7 +17,7 @@ use super::callback::{Channels, Handler, OnRecv, OnSend};
 use super::device::{DEVICES, Device, PjrtDevice};
 use super::event::{self, PjrtEvent};
 use super::executable::Executable;
-use super::flight::{CoreFlight, Ending, Flight};
+use super::flight::{CoreFlight, Ending, Few, Flight};
 use super::injected;
 use super::loaded::{LOADED, Loaded, PjrtLoaded};
 use crate::ffi::raw;
@@ -102,14 +102,14 @@ fn launch(loaded: &Loaded, args: &ExecuteArgs, options: &Options) -> Result<()> 
     })?;
 
     let array_bytes = client.platform.array_bytes(prepared.iter().map(|core| &core.flight.device));
-    let mut cores = Vec::new();
+    let mut cores = Vec::with_capacity(devices.len());
     for (index, (core, device)) in prepared.into_iter().zip(&devices).enumerate() {
         let issue = |((shape, slot), allocation): ((&Arc<BufferShape>, &Slot), _)| {
             let contents = Contents { value: Value { slot: slot.clone(), ready: done.clone() }, allocation };
             Buffer::issue(shape.clone(), device.memory(shape.memory)?.clone(), contents)
         };
         let outputs = executable.outputs.shapes.iter().zip(&core.flight.outputs).zip(core.allocations);
-        let outputs: Vec<_> = outputs.map(issue).collect::<Result<_>>()?;
+        let outputs: Few<_> = outputs.map(issue).collect::<Result<_>>()?;
         // SAFETY: the host promises room for each device's outputs, which `prepare` checked, and for its event.
         unsafe {
             if !outputs.is_empty() {
@@ -131,18 +131,18 @@ fn launch(loaded: &Loaded, args: &ExecuteArgs, options: &Options) -> Result<()> 
 }
 
 /// The devices that this call launches, and those of the whole run.
-fn placement(loaded: &Loaded, only_device: *mut PjrtDevice) -> Result<(Vec<Arc<Device>>, DeviceAssignment)> {
+fn placement(loaded: &Loaded, only_device: *mut PjrtDevice) -> Result<(Few<Arc<Device>>, DeviceAssignment)> {
     if only_device.is_null() {
         let assignment =
             loaded.assignment.clone().ok_or_else(|| invalid!("a portable executable needs execute_device"))?;
-        return Ok((loaded.devices.clone(), assignment));
+        return Ok((loaded.devices[..].into(), assignment));
     }
     let device = DEVICES.get(only_device)?;
     let id = device.id();
     ensure!(Arc::ptr_eq(loaded.client.device(id)?.1, &device), "execute_device belongs to another client");
     let assignment = loaded.assignment.clone().unwrap_or_else(|| DeviceAssignment::single(id));
     ensure!(assignment.core_of(id).is_some(), "it was not compiled for TPU {id}");
-    Ok((vec![device], assignment))
+    Ok((Few::from_iter([device]), assignment))
 }
 
 /// The parameters that a launch takes from the host.
@@ -180,7 +180,7 @@ impl Donations {
 struct Core {
     flight: CoreFlight,
     /// One for each output.
-    allocations: Vec<Arc<Allocation>>,
+    allocations: Few<Arc<Allocation>>,
     donated: Vec<Arc<Buffer>>,
 }
 
@@ -210,7 +210,7 @@ impl Core {
         };
         let arguments =
             parameters.iter().enumerate().map(|entry| argument(entry).context(|| format!("argument {}", entry.0)));
-        let arguments: Vec<_> = arguments.collect::<Result<_>>()?;
+        let arguments: Few<_> = arguments.collect::<Result<_>>()?;
 
         let allocate = |(index, shape): (usize, &Arc<BufferShape>)| {
             let (memory, bytes) = (device.memory(shape.memory)?, shape.device_bytes());
@@ -225,7 +225,7 @@ impl Core {
                     .context(|| format!("output {index}, {shape}")),
             }
         };
-        let allocations: Vec<_> = executable.outputs.shapes.iter().enumerate().map(allocate).collect::<Result<_>>()?;
+        let allocations: Few<_> = executable.outputs.shapes.iter().enumerate().map(allocate).collect::<Result<_>>()?;
         let temporaries = executable.compiled.reserve_temporaries(simulated)?;
         let donated = donations.parameters.iter().map(|&index| arguments[index].1.clone()).collect();
         let inputs = arguments.into_iter().map(|(contents, _)| contents.value).collect();

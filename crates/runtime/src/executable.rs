@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use simtpu_array::Shape;
+use simtpu_array::{BufferShape, Shape};
 use simtpu_estimate::{MemoryEstimate, Timing};
 use simtpu_hlo::leaf_shardings_to_proto;
 use simtpu_hlo::proto::HloModuleProto;
@@ -24,6 +24,9 @@ use crate::{CompileOptions, Copies, Part, Source, Target};
 pub struct Executable {
     recipe: Recipe,
     program: Deep<CoreProgram>,
+    /// The leaves of the boundary, which every launch reads.
+    pub(crate) parameter_leaves: Vec<BufferShape>,
+    pub(crate) result_leaves: Vec<BufferShape>,
     fingerprint: String,
     timings: Deep<Timings>,
     memory: MemoryEstimate,
@@ -88,6 +91,8 @@ impl Executable {
         hasher.update(recipe.source.bytes());
         hasher.update(&recipe.settings_to_bytes());
         Ok(Arc::new(Self {
+            parameter_leaves: program.module.parameter_leaves().cloned().collect(),
+            result_leaves: program.module.result.leaves().cloned().collect(),
             fingerprint: format!("{:032x}", hasher.digest128()),
             recipe,
             program: program.into(),

@@ -7,6 +7,7 @@ use simtpu_array::{Array, BufferShape};
 use simtpu_device::Device;
 use simtpu_ir::DeviceAssignment;
 use simtpu_status::{Result, ensure, invalid};
+use smallvec::SmallVec;
 
 use crate::{Executable, HostTransfer, Part};
 
@@ -58,7 +59,7 @@ pub(crate) fn cores_of(
         given.replicas,
         given.partitions
     );
-    let mut taken = vec![false; wanted.core_count()];
+    let mut taken = SmallVec::<[bool; 16]>::from_elem(false, wanted.core_count());
     let core = |id| {
         let core = assignment.core_of(id).ok_or_else(|| invalid!("TPU {id} is not in the device assignment"))?;
         ensure!(!std::mem::replace(&mut taken[core], true), "TPU {id} is launched twice");
@@ -77,34 +78,35 @@ pub(crate) fn cores_of(
 }
 
 /// Checks a core's arguments, and makes them what the plan takes: padded to their bounds, then their dynamic sizes.
-pub(crate) fn plan_arguments(parameters: &[&BufferShape], arguments: Vec<Array>) -> Result<Vec<Array>> {
+pub(crate) fn plan_arguments(parameters: &[BufferShape], mut arguments: Vec<Array>) -> Result<Vec<Array>> {
     ensure!(
         parameters.len() == arguments.len(),
         "expected {} arguments, but got {}",
         parameters.len(),
         arguments.len()
     );
-    let mut sizes = Vec::new();
-    let pad = |(index, (parameter, argument)): (usize, (&&BufferShape, Array))| {
+    for (index, parameter) in parameters.iter().enumerate() {
+        let argument = &mut arguments[index];
         if parameter.array.is_token() {
-            return Ok(Array::token());
+            *argument = Array::token();
+        } else {
+            ensure!(parameter.admits(argument.shape()), "argument {index} is {}, not {parameter}", argument.shape());
         }
-        ensure!(parameter.admits(argument.shape()), "argument {index} is {}, not {parameter}", argument.shape());
-        sizes.extend(parameter.dynamic.axes().map(|axis| Array::from(argument.dims()[axis] as i32)));
-        argument.resize(&parameter.array.dims)
-    };
-    let mut padded: Vec<_> = parameters.iter().zip(arguments).enumerate().map(pad).collect::<Result<_>>()?;
-    padded.append(&mut sizes);
-    Ok(padded)
+        if parameter.dynamic.axes().next().is_some() {
+            let given = std::mem::replace(argument, argument.clone().resize(&parameter.array.dims)?);
+            arguments.extend(parameter.dynamic.axes().map(|axis| Array::from(given.dims()[axis] as i32)));
+        }
+    }
+    Ok(arguments)
 }
 
 /// The reverse of [`plan_arguments`]: cuts each result down to its dynamic sizes.
-pub(crate) fn host_results(shapes: &[&BufferShape], mut results: Vec<Array>) -> Result<Vec<Array>> {
+pub(crate) fn host_results(shapes: &[BufferShape], mut results: Vec<Array>) -> Result<Vec<Array>> {
     if results.len() == shapes.len() {
         return Ok(results);
     }
     let mut sizes = results.split_off(shapes.len()).into_iter().map(|size| size.get(0).to_i128());
-    let cut = |(shape, result): (&&BufferShape, Array)| {
+    let cut = |(shape, result): (&BufferShape, Array)| {
         let mut dims = shape.array.dims.clone();
         for (axis, size) in shape.dynamic.axes().zip(&mut sizes) {
             ensure!((0..=dims[axis] as i128).contains(&size), "axis {axis} of a result {shape} was given size {size}");

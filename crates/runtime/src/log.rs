@@ -47,6 +47,7 @@ impl LogLevel {
     /// The level for calls that belong to no platform: `SIMTPU_LOG`, as it was when first asked for.
     ///
     /// A wrong value counts as the default here, and is reported when a platform reads its settings.
+    #[inline]
     pub fn from_env() -> Self {
         static LEVEL: OnceLock<LogLevel> = OnceLock::new();
         *LEVEL.get_or_init(|| Settings::log_from_env().unwrap_or_default())

@@ -14,6 +14,7 @@ use simtpu_loops::Threads;
 use simtpu_network::{KeyValueStore, Network};
 use simtpu_status::{Error, Result, error};
 use simtpu_topology::Slice;
+use smallvec::SmallVec;
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 use crate::dump::Dump;
@@ -200,7 +201,6 @@ impl Platform {
         member: &Membership,
     ) -> Result<Outcome> {
         executable.target().check_runs_on(&self.target())?;
-        let parameters: Vec<_> = executable.module().parameter_leaves().collect();
         let recorders = [&self.recorders, &record::OF_PROCESS];
         let recorded = recorders.iter().any(|recorders| recorders.has_any()).then(|| {
             let devices = || launches.iter().map(|launch| &launch.device);
@@ -209,9 +209,9 @@ impl Platform {
                 devices().map(|device| device.now()).max().unwrap_or_default(),
             )
         });
-        let (mut cores, mut arguments) = (Vec::new(), Vec::new());
+        let (mut cores, mut arguments) = (SmallVec::<[Core; 1]>::new(), Vec::with_capacity(launches.len()));
         for (launch, &index) in launches.into_iter().zip(&member.cores) {
-            arguments.push(plan_arguments(&parameters, launch.arguments)?);
+            arguments.push(plan_arguments(&executable.parameter_leaves, launch.arguments)?);
             let seed = self.random_seed(executable, &launch.device, index);
             cores.push(Core::new(index, launch.device, launch.host, seed));
         }
@@ -219,10 +219,11 @@ impl Platform {
         let timing = &executable.timing(slice, assignment);
         let plan = if self.settings.dry { executable.dry_plan()? } else { &executable.plan };
         let clock = Clock::new(timing, recorded.is_some());
-        let (results, Reading { elapsed, path }) =
+        let (mut results, Reading { elapsed, path }) =
             execute::run(plan, &cores, arguments, member, &self.threads, clock).await?;
-        let shapes: Vec<_> = executable.result().leaves().collect();
-        let results = results.into_iter().map(|arrays| host_results(&shapes, arrays)).collect::<Result<_>>()?;
+        for arrays in &mut results {
+            *arrays = host_results(&executable.result_leaves, std::mem::take(arrays))?;
+        }
         if let Some(((devices, start), path)) = recorded.zip(path) {
             let run = Ended { executable, timing, slice, assignment, devices, start, elapsed, path };
             recorders.iter().for_each(|recorders| recorders.record(&run));

@@ -60,6 +60,14 @@ impl Spread {
         }
     }
 
+    /// The array of the first core.
+    fn into_first(self) -> Array {
+        match self {
+            Self::Same(array) => array,
+            Self::Varied { mut arrays, .. } => arrays.swap_remove(0),
+        }
+    }
+
     /// The value as some of the cores hold it.
     pub fn select(&self, cores: &[usize]) -> Self {
         Self::of(cores.iter().map(|&core| self.on(core).clone()).collect())
@@ -92,11 +100,17 @@ impl Spread {
 
 /// Each core's arrays, from the values.
 pub(super) fn by_core(values: Vec<Spread>, core_count: usize) -> Vec<Vec<Array>> {
+    if core_count == 1 {
+        return vec![values.into_iter().map(Spread::into_first).collect()];
+    }
     (0..core_count).map(|core| values.iter().map(|value| value.on(core).clone()).collect()).collect()
 }
 
 /// The values, from each core's arrays.
-pub(super) fn by_value(cores: Vec<Vec<Array>>) -> Vec<Spread> {
+pub(super) fn by_value(mut cores: Vec<Vec<Array>>) -> Vec<Spread> {
+    if cores.len() == 1 {
+        return cores.swap_remove(0).into_iter().map(Spread::Same).collect();
+    }
     transpose(cores).map(Spread::of).collect()
 }
 
