@@ -51,7 +51,7 @@ mod private {
     pub trait Sealed {}
 }
 
-/// A Rust type that a [`Literal`](crate::Literal) can hold. Other element types, such as `s4`, go through bytes or text.
+/// A Rust type that a [`Literal`](crate::Literal) can hold. Other types, such as `s4`, go through bytes or text.
 ///
 /// Only this crate implements it.
 pub trait Element: private::Sealed + NoUninit + CheckedBitPattern + Send + Sync {

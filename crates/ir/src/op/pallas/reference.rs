@@ -72,7 +72,7 @@ impl View {
     }
 }
 
-/// Gives the second-minor axis the rows of `new` bits that its rows of `old` bits make, unless they make no whole number.
+/// Recuts the second-minor axis from rows of `old` bits into rows of `new` bits, if they make a whole number.
 fn recut_rows(dims: &mut [Option<usize>], old: usize, new: usize) -> Option<()> {
     let [.., rows, _] = dims else { return None };
     if !old.is_power_of_two() || !new.is_power_of_two() {
