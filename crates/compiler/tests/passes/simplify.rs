@@ -142,3 +142,34 @@ fn effects_are_neither_merged_nor_dropped() {
     let main = module.unwrap().main;
     assert_eq!(simplify(&main).unwrap(), *main);
 }
+
+#[test]
+fn a_constant_index_picks_its_part_of_a_concatenation() {
+    check(
+        simplify,
+        "x = f32[3] parameter(0)
+         y = f32[2] parameter(1)
+         both = f32[5] concatenate(x, y), dimensions={0}
+         i = s32[] constant(-2)
+         zero = s32[] constant(0)
+         five = s32[] constant(5)
+         is_negative = pred[] compare(i, zero), direction=LT
+         wrapped = s32[] add(i, five)
+         start = s32[] select(is_negative, wrapped, i)
+         ROOT z = f32[2] dynamic-slice(both, start), dynamic_slice_sizes={2}",
+        expect![[r#"
+            p0 = f32[3] parameter(0)
+            ROOT p1 = f32[2] parameter(1)
+        "#]],
+    );
+}
+
+#[test]
+fn arithmetic_that_numerics_could_change_is_not_folded() {
+    let module = simtpu_hlo::parse_text(
+        "small = f32[] constant(1e-20)
+         ROOT y = f32[] multiply(small, small)",
+    );
+    let main = module.unwrap().main;
+    assert_eq!(simplify(&main).unwrap(), *main);
+}

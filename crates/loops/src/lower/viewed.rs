@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use simtpu_array::{ArrayShape, Dims, Strided, Strides};
 use simtpu_ir::{Op, PadDim};
-use smallvec::{SmallVec, smallvec};
 
 use crate::feed::Supply;
 use crate::view::{Patch, View};
@@ -20,11 +19,11 @@ pub enum Elements {
 
 /// Patches that cover an array and do not overlap. Only stored elements are ever among several.
 #[derive(Clone)]
-pub struct Viewed(pub SmallVec<[Patch<Elements>; 1]>);
+pub struct Viewed(pub Vec<Patch<Elements>>);
 
 impl Viewed {
     pub fn new(elements: Elements, dims: &[usize], strided: Strided) -> Self {
-        Self(smallvec![Patch::whole(elements, dims, strided)])
+        Self(vec![Patch::whole(elements, dims, strided)])
     }
 
     pub fn dense(supply: impl Into<Supply>, shape: &ArrayShape) -> Self {

@@ -265,3 +265,38 @@ unsafe fn read<T>(tile: *mut u8, index: usize) -> [T; VECTOR] {
     // SAFETY: the caller's promise.
     unsafe { tile.cast::<[T; VECTOR]>().add(index).read_unaligned() }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The slots after a chain of many kinds of links, which starts from the same numbers each time.
+    fn slots_after(run: impl FnOnce(&Chain, &mut [*mut u8], usize)) -> Vec<Vec<u32>> {
+        use Operation::*;
+        const LEN: usize = 3 * TILE;
+        let operations =
+            [MultiplyAdd, Divide, Maximum, Minimum, RoundToBf16, AtMost, IntLess, IntMultiply, RotateXor(7), KeepIf];
+        let number = |index: usize| ((index * 37 % 101) as f32 / 7.0 - 5.5).to_bits();
+        let lanes = |slot: usize| (slot * LEN..(slot + 1) * LEN).map(number).collect();
+        let mut slots: Vec<Vec<u32>> = (0..3 + operations.len()).map(lanes).collect();
+        let chain = Chain {
+            links: (3..).zip(operations).map(|(slot, it)| Link::new(Some(0), it, &[1, 2], Some(slot))).collect(),
+            moving: (0..slots.len()).map(|slot| (slot, TILE * size_of::<u32>())).collect(),
+        };
+        run(&chain, &mut slots.iter_mut().map(|lanes| lanes.as_mut_ptr().cast()).collect::<Vec<_>>(), LEN);
+        slots
+    }
+
+    #[test]
+    fn the_baseline_gives_the_bits_of_the_widest_vectors() {
+        #[cfg(target_arch = "x86_64")]
+        let baseline = fearless_simd::Level::new().as_sse2().unwrap();
+        #[cfg(target_arch = "aarch64")]
+        let baseline = fearless_simd::Level::new().as_neon().unwrap();
+        // SAFETY: each slot is a vector of its own, of `len` lanes.
+        let narrow = slots_after(|chain, addresses, len| unsafe { chain.run_narrow(baseline, addresses, len) });
+        // SAFETY: as above.
+        assert_eq!(narrow, slots_after(|chain, addresses, len| unsafe { chain.run(addresses, len) }));
+        assert_ne!(narrow, slots_after(|_, _, _| {}));
+    }
+}

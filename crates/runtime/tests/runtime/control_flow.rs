@@ -61,3 +61,24 @@ fn shutting_down_ends_an_endless_loop() {
     let (result, ()) = simtpu_device::block_on(futures_util::future::join(endless, async { platform.shut_down() }));
     assert_fails(result, &["shut down"]);
 }
+
+/// Together the cores differ, and go step by step. Apart, the loop engine takes each loop over, and pauses on the way.
+#[test]
+fn a_long_loop_of_scalars_makes_every_iteration() {
+    let text = "HloModule m, replica_count=2
+        condition {
+          x = s32[] parameter(0)
+          limit = s32[] constant(9000)
+          ROOT r = pred[] compare(x, limit), direction=LT
+        }
+        body {
+          x = s32[] parameter(0)
+          three = s32[] constant(3)
+          ROOT r = s32[] add(x, three)
+        }
+        ENTRY main {
+          x = s32[] parameter(0)
+          ROOT r = s32[] while(x), condition=condition, body=body
+        }";
+    check_cores(text, &["s32[] 1", "s32[] 8942"], &["s32[] 9001", "s32[] 9002"]);
+}
