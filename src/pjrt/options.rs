@@ -4,8 +4,10 @@ use simtpu_hlo::proto::{CompileOptionsProto, ExecutableBuildOptionsProto, decode
 use simtpu_hlo::{assignment_from_proto, shape_from_proto};
 use simtpu_ir::{DeviceAssignment, Grid};
 use simtpu_runtime::CompileOptions;
-use simtpu_status::{Result, ensure};
+use simtpu_status::{Result, ensure, invalid};
 use simtpu_topology::Slice;
+
+const SCOPED_VMEM: &str = "xla_tpu_scoped_vmem_limit_kib";
 
 pub struct HostOptions {
     /// As the host gave them, since decoding drops the fields that we do not know.
@@ -22,10 +24,9 @@ impl HostOptions {
 
     pub fn for_compiler(&self) -> Result<CompileOptions> {
         let Self { proto, build, .. } = self;
-        proto
-            .env_option_overrides
-            .iter()
-            .for_each(|option| tracing::info!("the compiler option {} has no effect", option.key));
+        for option in proto.env_option_overrides.iter().filter(|option| option.key != SCOPED_VMEM) {
+            tracing::info!("the compiler option {} has no effect", option.key);
+        }
         let grid = match (build.num_replicas, build.num_partitions) {
             (0, 0) => None,
             (replicas, partitions) => Some(Grid::checked(replicas, partitions)?),
@@ -37,7 +38,20 @@ impl HostOptions {
             result_layout: build.result_layout.as_ref().map(shape_from_proto).transpose()?,
             free_parameters: build.allow_spmd_sharding_propagation_to_parameters.clone(),
             free_results: build.allow_spmd_sharding_propagation_to_output.clone(),
+            scoped_vmem_bytes: self.scoped_vmem_bytes()?,
         })
+    }
+
+    /// From `compiler_options`, or else from the flags that users give a TPU's library. -1 asks for the default.
+    fn scoped_vmem_bytes(&self) -> Result<Option<u64>> {
+        let option = self.proto.env_option_overrides.iter().find(|option| option.key == SCOPED_VMEM);
+        let option = option.and_then(|option| option.value.as_ref()).map(|value| {
+            value.int_field.map(|kib| kib.to_string()).or_else(|| value.string_field.clone()).unwrap_or_default()
+        });
+        let Some(text) = option.or_else(|| library_flag(SCOPED_VMEM)) else { return Ok(None) };
+        let kib: i64 =
+            text.trim().parse().map_err(|_| invalid!("{SCOPED_VMEM} must be a whole number, not {text:?}"))?;
+        Ok(u64::try_from(kib).ok().map(|kib| kib.saturating_mul(1024)))
     }
 
     /// The devices for a program on `grid`, or `None` for a portable one, which is told its device at each launch.
@@ -63,4 +77,11 @@ impl HostOptions {
         );
         Ok(Some(assignment))
     }
+}
+
+/// The last value of `--name=value` in `LIBTPU_INIT_ARGS`.
+fn library_flag(name: &str) -> Option<String> {
+    let flags = std::env::var("LIBTPU_INIT_ARGS").ok()?;
+    let mut pairs = flags.split_whitespace().filter_map(|flag| flag.trim_start_matches('-').split_once('='));
+    pairs.rfind(|&(key, _)| key == name).map(|(_, value)| value.into())
 }

@@ -55,4 +55,6 @@ pub struct CompileOptions {
     pub free_parameters: Vec<bool>,
     /// The same for each result leaf.
     pub free_results: Vec<bool>,
+    /// The VMEM that a Pallas kernel may use unless it sets its own limit, in place of the chip's default.
+    pub scoped_vmem_bytes: Option<u64>,
 }

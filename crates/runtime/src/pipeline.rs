@@ -5,13 +5,18 @@ use std::sync::Arc;
 use simtpu_array::{BufferShape, Numerics, Shape, Tree};
 use simtpu_compiler::CoreShare;
 use simtpu_estimate::MemoryEstimate;
-use simtpu_ir::{Builder, Module, Sharding};
+use simtpu_ir::{Builder, Func, Grid, Module, Sharding, check_growth};
 use simtpu_spmd::{Freedom, Inspection, Partitioned};
 use simtpu_status::{Error, Result, ensure, invalid};
 
 use crate::plan::Plan;
 use crate::timings::Timings;
 use crate::{CompileOptions, Target};
+
+/// About the peak of all passes for each op of a program.
+const BYTES_PER_OP: usize = 768;
+/// About what the plan of a collective holds for each core.
+const BYTES_PER_MEMBER: usize = 32;
 
 /// Which of the programs that can be made from one source an executable is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +82,8 @@ pub fn legalize(mut module: Module, options: &CompileOptions, target: &Target) -
         adopt_layouts("the result", &mut module.result, layout)?;
     }
     module.verify()?;
-    module.main = simtpu_mlir::read_kernels(&module.main, target.chip, target.numerics)?;
+    check_growth(0, module.main.inlined_len() * BYTES_PER_OP)?;
+    module.main = simtpu_mlir::read_kernels(&module.main, target.chip, target.numerics, options.scoped_vmem_bytes)?;
     module.main = Arc::new(simtpu_compiler::expand_custom_calls(&module.main)?);
     module.main = Arc::new(simtpu_compiler::inline(&module.main)?);
     if target.numerics == Numerics::Tpu {
@@ -157,11 +163,21 @@ pub fn lower(module: &mut Module, target: &Target) -> Result<Lowered> {
     match_donors(module);
 
     let main = simtpu_compiler::simplify(&lowered.main)?;
+    check_room_for_collectives(&main, module.grid)?;
     let memory = MemoryEstimate::new(module, &main);
     let offloading = simtpu_compiler::only_offloads(&main).then(|| main.clone());
     let main = simtpu_compiler::place(main, module, target.decluster)?;
     let plan = Plan::new(&simtpu_compiler::fuse(&main)?, module.grid, target, false)?;
     Ok(Lowered { plan, timings: Timings::new(main.into(), offloading), memory })
+}
+
+fn check_room_for_collectives(main: &Func, grid: Grid) -> Result<()> {
+    let mut count = 0;
+    main.visit(&mut |_, node| {
+        count += usize::from(node.op.is_collective());
+        Ok::<_, Error>(())
+    })?;
+    check_growth(0, count * grid.core_count() * BYTES_PER_MEMBER)
 }
 
 fn adopt_layouts(what: &str, shape: &mut Shape, given: &Shape) -> Result<()> {

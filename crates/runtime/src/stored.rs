@@ -53,6 +53,8 @@ struct Payload {
     /// 0 for the whole program, 1 and 2 for its sharding and unsharding programs, and 3 + N for that of core N.
     #[prost(uint32, tag = "11")]
     part: u32,
+    #[prost(uint64, optional, tag = "12")]
+    scoped_vmem_bytes: Option<u64>,
 }
 
 impl Recipe {
@@ -74,7 +76,7 @@ impl Recipe {
     }
 
     fn settings(&self) -> Payload {
-        let CompileOptions { grid, parameter_layouts, result_layout, free_parameters, free_results } =
+        let CompileOptions { grid, parameter_layouts, result_layout, free_parameters, free_results, scoped_vmem_bytes } =
             self.options.clone();
         Payload {
             source: Vec::new(),
@@ -93,6 +95,7 @@ impl Recipe {
             result_layout: result_layout.as_ref().map(shape_to_proto),
             free_parameters,
             free_results,
+            scoped_vmem_bytes,
         }
     }
 
@@ -128,6 +131,7 @@ impl Recipe {
             result_layout: shape(&payload.result_layout)?,
             free_parameters: payload.free_parameters,
             free_results: payload.free_results,
+            scoped_vmem_bytes: payload.scoped_vmem_bytes,
         };
         let mut chips = Generation::ALL.into_iter().map(Generation::chip);
         let chip = chips.find(|chip| chip.name == payload.chip).ok_or_else(|| {

@@ -24,7 +24,7 @@ fn read(config: &Json) -> Result<Vec<Arc<PallasKernel>>> {
     let (target, config) = ("tpu_custom_call".into(), config.to_string().into());
     let call = CustomCall { target, config, results: vec![x], ..CustomCall::default() };
     let results = [b.add1(call.clone(), &operands)?, b.add1(call, &operands)?];
-    let main = simtpu_mlir::read_kernels(&Arc::new(b.finish(&results)), Generation::V5e.chip(), Numerics::Tpu)?;
+    let main = simtpu_mlir::read_kernels(&Arc::new(b.finish(&results)), Generation::V5e.chip(), Numerics::Tpu, None)?;
     let kernel = |op: &Op| if let Op::Pallas(call) = op { call.kernel.clone() } else { panic!("{op:?} is left") };
     Ok(main.nodes().iter().map(|node| kernel(&node.op)).collect())
 }

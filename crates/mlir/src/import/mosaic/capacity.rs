@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 use simtpu_array::{ArrayShape, Bytes, Layout};
 use simtpu_ir::{BlockWindow, BufferOrigin, Effect, GridAxis, KernelBuffer, KernelMemory, Op, PallasKernel};
 use simtpu_status::{Result, error};
-use simtpu_topology::Chip;
 
 use super::Kernel;
+use super::Machine;
 use super::config::Config;
 use crate::tree::ValueId;
 
@@ -49,7 +49,7 @@ pub fn check(
     kernel: &PallasKernel,
     stored_at_fixed_places: &FxHashMap<usize, Bytes>,
     config: &Config,
-    chip: &Chip,
+    Machine { chip, scoped_vmem_bytes, .. }: Machine,
 ) -> Result<()> {
     let footprint = |index: usize| {
         let buffer = &kernel.buffers[index];
@@ -69,7 +69,7 @@ pub fn check(
     check_sum("vmem", &vmem, all, capacity, "a core has", &format!("{shrink}, or leave arrays in pl.ANY"))?;
     let advice =
         format!("{shrink}, or raise vmem_limit_bytes in pltpu.CompilerParams, up to {} (E1001)", Bytes(capacity));
-    let limit = config.vmem_limit.unwrap_or(chip.default_scoped_vmem_bytes);
+    let limit = config.vmem_limit.unwrap_or(scoped_vmem_bytes);
     check_sum("vmem", &vmem, |of| of.scoped_bytes, limit, "its scoped limit is", &advice)
 }
 

@@ -42,10 +42,18 @@ const TARGET: &str = "tpu_custom_call";
 const NEWEST_VERSION: i64 = 20;
 
 /// Replaces each `tpu_custom_call` with the kernel that it carries, and refuses what this chip's compiler would.
-pub fn read_kernels(func: &Arc<Func>, chip: &'static Chip, numerics: Numerics) -> Result<Arc<Func>> {
+///
+/// `scoped_vmem_bytes` replaces the chip's limit for kernels that set none.
+pub fn read_kernels(
+    func: &Arc<Func>,
+    chip: &'static Chip,
+    numerics: Numerics,
+    scoped_vmem_bytes: Option<u64>,
+) -> Result<Arc<Func>> {
     if !func.any_node(|node| matches!(&node.op, Op::CustomCall(call) if call.target == TARGET)) {
         return Ok(func.clone());
     }
+    let scoped_vmem_bytes = scoped_vmem_bytes.unwrap_or(chip.default_scoped_vmem_bytes);
     // The layers of a model call one kernel, which is then also prepared once.
     let mut known: FxHashMap<_, PallasCall> = FxHashMap::default();
     let func = func.transform(|func| {
@@ -59,7 +67,7 @@ pub fn read_kernels(func: &Arc<Func>, chip: &'static Chip, numerics: Numerics) -
                 Entry::Occupied(entry) => entry.into_mut(),
                 Entry::Vacant(entry) => {
                     let (source, shapes) = entry.key();
-                    let kernel = read_kernel(source, shapes, Machine { chip, numerics })
+                    let kernel = read_kernel(source, shapes, Machine { chip, numerics, scoped_vmem_bytes })
                         .context(|| node.info.describe("Pallas call"))?;
                     let call = PallasCall { kernel, source: source.clone() };
                     entry.insert(call)
@@ -103,7 +111,7 @@ fn import(
     let mut importer = Importer::new(module.document, Symbols::new(module.document, &members.operations)?, mosaic);
     let kernel = importer.kernel(main, config, operands, &call.results).and_then(|kernel| {
         let stored = &importer.dialects.stored_at_fixed_places;
-        capacity::check(&kernel, stored, config, machine.chip).map(|()| kernel)
+        capacity::check(&kernel, stored, config, machine).map(|()| kernel)
     });
     kernel.context(|| format!("kernel `{name}`"))
 }
@@ -113,6 +121,8 @@ fn import(
 struct Machine {
     chip: &'static Chip,
     numerics: Numerics,
+    /// The VMEM that a kernel may use unless it asks for more.
+    scoped_vmem_bytes: u64,
 }
 
 /// What is known of the kernel that is being read.
