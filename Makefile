@@ -13,6 +13,8 @@ C_BUILD ?= target/c_tests
 OPERATIONS ?= 1000000
 SEED ?= 1
 ROUNDS ?= 5000
+# How long `make fuzz` gives each reader. It takes SEED too.
+FUZZ_SECONDS ?= 60
 GENERATOR ?= $(CARGO) run --quiet --locked --manifest-path tools/Cargo.toml --target-dir target/tools --
 
 # What a framework needs in its environment to take the library for its TPU, and to look for no other.
@@ -27,7 +29,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .PHONY: build test lint header test-header check-targets test-rust test-c test-jax test-tensorflow test-torch test-install wheel demo demo-tensorflow \
-	bench bench-pod timings bench-executor c-programs soak fuzz-calls clean FORCE
+	bench bench-pod timings bench-executor c-programs soak fuzz fuzz-calls clean FORCE
 
 build: $(LIBRARY)
 
@@ -113,6 +115,10 @@ bench-executor: c-programs
 
 soak: c-programs
 	$(C_BUILD)/soak $(OPERATIONS)
+
+fuzz:
+	FUZZ_SEED=$(SEED) FUZZ_SECONDS=$(FUZZ_SECONDS) \
+		$(CARGO) test --locked --workspace --no-fail-fast --test readers --test cli fuzz_ -- --show-output
 
 fuzz-calls: c-programs
 	$(C_BUILD)/fuzz $(SEED) $(ROUNDS)

@@ -259,3 +259,16 @@ pub fn serialize(args: &mut Query<PjrtExecutable, Serialized>) -> Result<()> {
 pub fn compile_options(args: &mut Query<PjrtExecutable, Serialized>) -> Result<()> {
     args.answer(&EXECUTABLES, |executable| executable.options.bytes.clone().into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_sample_of_version_1_still_loads_with_its_options() {
+        let sample = include_bytes!("samples/square.v1.pjrt");
+        let executable = Executable::deserialize(sample, &[], &Settings::default()).unwrap();
+        assert_eq!(executable.compiled.result().leaves().next().unwrap().array.to_string(), "s32[2]");
+        assert_eq!(executable.options.for_compiler().unwrap().grid, Some(simtpu_ir::Grid::SINGLE));
+    }
+}

@@ -62,13 +62,20 @@ impl Program {
 
     /// From whole arguments, which every replica gets, to the whole result of each replica.
     pub fn run_whole(&self, grid: Grid, settings: &Variables, arguments: Vec<Literal>) -> Result<Vec<Literal>> {
+        let parsed = Settings::from_env_and(settings.iter().cloned())?;
+        // Compiling for a great many cores takes long, so this comes first.
+        let (needed, available) = (grid.core_count(), parsed.slice.devices().len());
+        ensure!(
+            needed <= available,
+            "the program's cores need {needed} devices, but {} has {available}. Choose a larger --topology",
+            parsed.slice
+        );
         if grid.partitions == 1 {
             return self.run_cores(grid, settings, &vec![arguments; grid.replicas]);
         }
         // The host API deals in shards, and only the compiler knows which part of an array each one is.
         let options = simtpu_runtime::CompileOptions { grid: Some(grid), ..Default::default() };
-        let target = Target::from(&Settings::from_env_and(settings.iter().cloned())?);
-        let partitioned = Executable::compile(self.source.clone(), options, &target)?;
+        let partitioned = Executable::compile(self.source.clone(), options, &Target::from(&parsed))?;
 
         let arguments_of = |core| {
             let mut shardings = partitioned.parameter_shardings().iter();

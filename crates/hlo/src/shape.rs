@@ -1,7 +1,7 @@
 //! Shapes and layouts, to and from their protos.
 
 use simtpu_array::{ArrayShape, BufferShape, ElementType, Layout, MemoryKind, Shape, Tree};
-use simtpu_status::limits::MAX_TUPLE_DEPTH;
+use simtpu_status::limits::{MAX_TUPLE_DEPTH, MAX_TUPLE_PARTS};
 use simtpu_status::{Result, ensure, invalid};
 
 use crate::proto::{LayoutProto, ShapeProto, TileProto};
@@ -11,15 +11,17 @@ const PINNED_HOST_SPACE: i64 = 5;
 const UNPINNED_HOST_SPACE: i64 = 6;
 
 pub fn shape_from_proto(proto: &ShapeProto) -> Result<Shape> {
-    nested_shape(proto, 0)
+    nested_shape(proto, 0, &mut 0)
 }
 
-fn nested_shape(proto: &ShapeProto, depth: usize) -> Result<Shape> {
+fn nested_shape(proto: &ShapeProto, depth: usize, parts: &mut usize) -> Result<Shape> {
+    *parts += 1;
+    ensure!(*parts <= MAX_TUPLE_PARTS, "a tuple has more than {MAX_TUPLE_PARTS} parts, which is the limit");
     if proto.element_type != ShapeProto::TUPLE {
         return buffer_from_proto(proto).map(Tree::Leaf);
     }
     ensure!(depth < MAX_TUPLE_DEPTH, "tuples nest deeper than the limit of {MAX_TUPLE_DEPTH}");
-    proto.tuple_shapes.iter().map(|child| nested_shape(child, depth + 1)).collect::<Result<_>>().map(Tree::Tuple)
+    proto.tuple_shapes.iter().map(|child| nested_shape(child, depth + 1, parts)).collect::<Result<_>>().map(Tree::Tuple)
 }
 
 pub(crate) fn buffer_from_proto(proto: &ShapeProto) -> Result<BufferShape> {

@@ -11,7 +11,7 @@ use simtpu_hlo::proto::{HloProto, HloSnapshot};
 use simtpu_status::{Result, error};
 use simtpu_topology::Slice;
 
-use crate::{Executable, Settings};
+use crate::{Executable, Outcome, Settings};
 
 /// The version of the words in a snapshot's `execution_platform`.
 const SNAPSHOT_VERSION: u32 = 1;
@@ -33,9 +33,21 @@ impl Dump {
         Ok(Self { folder, slice: settings.slice.clone(), saves_snapshots: !settings.dry, runs: Mutex::default() })
     }
 
-    /// Saves one core's arguments, and its results unless it failed. A file that cannot be written is logged, since
-    /// the run itself is sound.
-    pub fn save(&self, executable: &Executable, core: usize, arguments: Vec<Array>, results: Option<&[Array]>) {
+    /// Saves the arguments of each core of a launch, and its results unless it failed. A file that cannot be written is
+    /// logged, since the run itself is sound.
+    pub fn save(
+        &self,
+        executable: &Executable,
+        cores: &[usize],
+        arguments: Vec<Vec<Array>>,
+        outcome: Option<&Outcome>,
+    ) {
+        for (position, (&core, arguments)) in cores.iter().zip(arguments).enumerate() {
+            self.save_core(executable, core, arguments, outcome.map(|outcome| &outcome.results[position][..]));
+        }
+    }
+
+    fn save_core(&self, executable: &Executable, core: usize, arguments: Vec<Array>, results: Option<&[Array]>) {
         let run =
             *self.runs.lock().entry((executable.fingerprint().into(), core)).and_modify(|run| *run += 1).or_default();
         let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-';

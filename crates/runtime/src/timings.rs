@@ -20,13 +20,13 @@ pub(crate) struct Timings {
 }
 
 impl Timings {
+    pub fn new(main: Arc<Func>, offloading: Option<Func>) -> Self {
+        Self { main, offloading, alone: OnceLock::new(), placed: Mutex::default() }
+    }
+
     /// The function that is timed: simplified and placed, but not fused.
     pub fn main(&self) -> &Func {
         &self.main
-    }
-
-    pub fn new(main: Arc<Func>, offloading: Option<Func>) -> Self {
-        Self { main, offloading, alone: OnceLock::new(), placed: Mutex::default() }
     }
 
     pub fn on(&self, module: &Module, slice: &Slice, assignment: &DeviceAssignment) -> Arc<Timing> {

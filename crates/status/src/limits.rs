@@ -8,6 +8,8 @@ pub const MAX_EXPANDED_BYTES: usize = 1 << 30;
 pub const MAX_NODES: usize = 1 << 22;
 /// The operands and results of all those ops.
 pub const MAX_EDGES: usize = 1 << 25;
+/// The branches of one conditional.
+pub const MAX_BRANCHES: usize = 1 << 14;
 
 /// How deep calls and regions may nest. Passes recurse over them.
 pub const MAX_DEPTH: usize = 200;

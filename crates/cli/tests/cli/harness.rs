@@ -28,9 +28,9 @@ impl Scratch {
         self.command(Path::new(SIMTPU), arguments)
     }
 
-    /// `simtpu` with 1 GiB of address space, and 20 seconds of processor time.
+    /// `simtpu` with 512 MiB of address space, and 20 seconds of processor time.
     pub fn capped(&self, arguments: &str) -> Command {
-        self.limited("ulimit -v 1048576; ulimit -t 20", &format!("{arguments} --threads 2"))
+        self.limited("ulimit -v 524288; ulimit -t 20", &format!("{arguments} --threads 2"))
     }
 
     /// `simtpu` after a line of shell, which sets its limits.

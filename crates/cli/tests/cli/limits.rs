@@ -76,8 +76,20 @@ fn ops_that_calls_multiply() {
         format!("f0 {{ {leaf} z = f32[] constant(0) }} {}", lines(times, caller))
     };
     refuses(doubled(60, ""), "more than 4194304 ops");
+    refuses(doubled(19, ""), "too large for this host");
     let wide = format!("a = f32[1] constant({{0}}) b = f32[9999] concatenate({}), dimensions={{0}}", "a,".repeat(9999));
     refuses(doubled(15, &wide), "more than 33554432 operands");
+}
+
+#[test]
+fn width() {
+    let branches = format!("conditional(c{}), branch_computations={{{}}}", ",c".repeat(16_385), "f,".repeat(16_385));
+    refuses(
+        format!("f {{ x = s32[] parameter(0) }} c = s32[] constant(0) r = s32[] {branches}"),
+        "than 16384 branches",
+    );
+    let tuples = lines(20, |n| format!("!t{} = tuple<!t{n}, !t{n}>", n + 1));
+    refuses(format!("!t0 = tuple<>\n{tuples} func.func @main(%x: !t20) {{ return }}"), "more than 1048576 parts");
 }
 
 #[test]

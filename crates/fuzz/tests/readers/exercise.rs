@@ -1,18 +1,22 @@
 //! Takes a program as far as a host would: through compiling, printing and timing, and running if it is small.
 
 use std::pin::pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, mpsc};
 use std::task::{Context, Poll, Waker};
+use std::thread;
+use std::time::Duration;
 
-use simtpu_array::BufferShape;
+use simtpu_array::{Array, BufferShape};
 use simtpu_ir::{DeviceAssignment, Func, Node, Op};
 use simtpu_reference::{Rng, random_array};
 use simtpu_runtime::{CompileOptions, CoreLaunch, Executable, Launch, Platform, Settings};
-use simtpu_status::{Code, Result};
+use simtpu_status::{Code, Error, Result};
 
 const MOST_ELEMENTS: usize = 1 << 12;
 /// A program may rightly loop or wait for ever. It is left once it has given up its thread this often.
 const MOST_POLLS: usize = 2;
+/// A loop in a kernel keeps its thread, until the platform is shut down.
+const LONGEST_RUN: Duration = Duration::from_secs(1);
 
 static SETTINGS: LazyLock<Settings> =
     LazyLock::new(|| Settings::from_options([("threads", "1"), ("log", "off")]).unwrap());
@@ -23,7 +27,12 @@ pub fn compile(program: &[u8]) -> Result<Arc<Executable>> {
 
 /// A refusal is sound, unless it blames simtpu itself.
 pub fn is_sound<T>(result: Result<T>) -> Option<T> {
-    result.inspect_err(|error| assert!(error.code() != Code::Internal, "{error}")).ok()
+    /// A TPU's compiler calls these errors internal, and so do we.
+    const AS_ON_A_TPU: [&str; 2] = ["(Mosaic) refuses", "the requested accuracy"];
+    let is_ours = |error: &Error| {
+        error.code() == Code::Internal && !AS_ON_A_TPU.iter().any(|words| error.message().contains(words))
+    };
+    result.inspect_err(|error| assert!(!is_ours(error), "{error}")).ok()
 }
 
 /// Returns whether the program compiled.
@@ -45,7 +54,7 @@ pub fn exercise(compiled: Result<Arc<Executable>>) -> bool {
     true
 }
 
-/// A window or a kernel's grid can ask for any amount of work on small arrays.
+/// A window can ask for any amount of work on small arrays.
 fn is_small(func: &Func, node: &Node) -> bool {
     let window = match &node.op {
         Op::ReduceWindow(op) => &op.window[..],
@@ -59,7 +68,7 @@ fn is_small(func: &Func, node: &Node) -> bool {
 fn run(executable: &Executable, assignment: DeviceAssignment) {
     let (platform, mut rng) = (Platform::new(SETTINGS.clone()).unwrap(), Rng::with_seed(0));
     let mut argument = |leaf: &BufferShape| match leaf.array.is_token() {
-        true => simtpu_array::Array::token(),
+        true => Array::token(),
         false => random_array(&leaf.array, &mut rng),
     };
     let cores = platform.devices()[..assignment.devices().len()].iter().map(|device| CoreLaunch {
@@ -70,8 +79,16 @@ fn run(executable: &Executable, assignment: DeviceAssignment) {
     let launch = Launch { run_id: 0, array_bytes: 0, cores: cores.collect(), assignment };
     let mut running = pin!(platform.run(executable, launch));
     let polls = (0..MOST_POLLS).map(|_| running.as_mut().poll(&mut Context::from_waker(Waker::noop())));
-    if let Some(Poll::Ready(outcome)) = polls.into_iter().find(Poll::is_ready) {
-        is_sound(outcome);
-    }
-    platform.shut_down();
+    let (running_here, ended) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        let platform = &platform;
+        scope.spawn(move || {
+            ended.recv_timeout(LONGEST_RUN).ok();
+            platform.shut_down();
+        });
+        let _running_here = running_here;
+        if let Some(Poll::Ready(outcome)) = polls.into_iter().find(Poll::is_ready) {
+            is_sound(outcome);
+        }
+    });
 }

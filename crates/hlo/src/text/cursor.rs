@@ -4,6 +4,7 @@
 
 use std::fmt::Display;
 
+use simtpu_ir::check_growth;
 use simtpu_status::limits::MAX_NESTING;
 use simtpu_status::{Error, Result, invalid};
 
@@ -15,13 +16,15 @@ pub(crate) struct Cursor<'a> {
     /// Always at a token, or at the end: each read also skips the space and the comments behind it.
     offset: usize,
     nesting: usize,
+    /// What the items of all lists so far take.
+    listed_bytes: usize,
     /// The instruction that is being read, for errors to name.
     pub instruction: Option<&'a str>,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Self {
-        let mut cursor = Self { text, offset: 0, nesting: 0, instruction: None };
+        let mut cursor = Self { text, offset: 0, nesting: 0, listed_bytes: 0, instruction: None };
         cursor.eat("\u{feff}");
         cursor.advance(0);
         cursor
@@ -180,6 +183,12 @@ impl<'a> Cursor<'a> {
         T::read(self)
     }
 
+    /// Passes over a `T` that is not kept.
+    pub fn skip<T: Syntax>(&mut self) -> Result<()> {
+        let listed_bytes = self.listed_bytes;
+        self.read::<T>().map(|_| self.listed_bytes = listed_bytes)
+    }
+
     /// Calls `item` for each item between two brackets. Commas part the items.
     pub fn each(&mut self, open: &str, close: &str, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         self.expect(open)?;
@@ -199,7 +208,11 @@ impl<'a> Cursor<'a> {
 
     pub fn list<T>(&mut self, open: &str, close: &str, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = Vec::new();
-        self.each(open, close, |cursor| item(cursor).map(|item| items.push(item)))?;
+        self.each(open, close, |cursor| {
+            items.push(item(cursor)?);
+            cursor.listed_bytes += size_of::<T>();
+            check_growth(cursor.listed_bytes - size_of::<T>(), cursor.listed_bytes)
+        })?;
         Ok(items)
     }
 

@@ -28,7 +28,7 @@ pub(super) fn read(cursor: &mut Cursor, shape: &Shape) -> Result<Literal> {
 
 fn read_array(cursor: &mut Cursor, shape: &ArrayShape) -> Result<Array> {
     if at_array_shape(cursor) {
-        cursor.read::<ShapeProto>()?;
+        cursor.skip::<ShapeProto>()?;
     }
     // The bytes grow with the text, so a large shape alone allocates nothing.
     let mut bytes = Vec::new();

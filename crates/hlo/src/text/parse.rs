@@ -239,7 +239,7 @@ impl<'a> Parser<'a> {
             _ => {
                 instruction.operand_ids = cursor.list("(", ")", |cursor| {
                     if cursor.at("(") || at_array_shape(cursor) {
-                        cursor.read::<ShapeProto>()?;
+                        cursor.skip::<ShapeProto>()?;
                     }
                     names.refer(cursor)
                 })?;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use simtpu_array::{ArrayShape, ElementType};
+use simtpu_status::limits::MAX_BRANCHES;
 use simtpu_status::{Result, ensure, invalid};
 
 use super::{OpDef, Shapes, check};
@@ -68,6 +69,7 @@ impl Conditional {
 impl OpDef for Conditional {
     fn infer(&self, operands: &[&ArrayShape]) -> Result<Shapes> {
         let last = self.branches.len().checked_sub(1).ok_or_else(|| invalid!("expected a branch"))?;
+        ensure!(last < MAX_BRANCHES, "it has more than {MAX_BRANCHES} branches, which is the limit");
         check::per_axis("operands", operands.len(), self.arguments(last).end)?;
         let by_predicate = operands[0].element == ElementType::Pred && last == 1;
         check::scalar("the selector", operands[0], if by_predicate { ElementType::Pred } else { ElementType::S32 })?;

@@ -10,6 +10,7 @@ mod properties;
 mod tables;
 mod types;
 
+use simtpu_ir::check_growth;
 use simtpu_status::{Result, ensure, invalid};
 
 use crate::tree::Document;
@@ -17,6 +18,9 @@ use cursor::Cursor;
 use tables::Tables;
 
 pub const MAGIC: &[u8] = b"ML\xefR";
+
+/// About the most that a byte of ops or of tables becomes in a document. Strings and constants are not copied.
+const EXPANSION: usize = 64;
 
 /// The container versions that changed the encoding.
 mod since {
@@ -71,6 +75,8 @@ impl<'a> File<'a> {
                 (id, _) => return Err(invalid!("it has a section of the unknown kind {id}")),
             }
         }
+        let listings = [sections.dialects, sections.entry_sizes, sections.operations];
+        check_growth(0, listings.iter().map(Cursor::remaining).sum::<usize>() * EXPANSION)?;
         let tables = Tables::read(&sections, version)?;
         let mut document = Document::default();
         types::decode_all(&tables, &mut document)?;

@@ -92,8 +92,9 @@ impl<'d> Importer<'d> {
         Ok(module)
     }
 
-    fn boundary_shape(&self, port: Port) -> Result<Shape> {
+    fn boundary_shape(&mut self, port: Port) -> Result<Shape> {
         let mut shape = self.document.shape(port.ty)?;
+        self.budget.spend_bytes(shape.nodes().count() * size_of::<Shape>(), "arguments and results")?;
         if let Shape::Leaf(leaf) = &mut shape {
             if let Some(kind) = port.find("mhlo.memory_kind") {
                 leaf.memory = kind.one_of(&MemoryKind::ALL.map(|kind| (kind.name(), kind)))?;

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 
 use simtpu_array::{ArrayShape, Dims, ElementType};
+use simtpu_status::limits::MAX_TUPLE_PARTS;
 use simtpu_status::{Result, ensure, invalid};
 
 use crate::tree::{Attr, Document, Operation, Region, TypeId, ValueId};
@@ -93,6 +94,7 @@ impl<'d> Source<'d> {
             leaves.extend(
                 self.document.shape(self.document.type_of(result))?.into_leaves().into_iter().map(|leaf| leaf.array),
             );
+            ensure!(leaves.len() <= MAX_TUPLE_PARTS, "it makes more than {MAX_TUPLE_PARTS} arrays, which is the limit");
         }
         Ok(leaves)
     }

@@ -10,13 +10,16 @@ mod shardy;
 mod types;
 
 use rustc_hash::FxHashMap;
-use simtpu_ir::Budget;
+use simtpu_ir::{Budget, check_growth};
 use simtpu_status::limits::MAX_NESTING;
 use simtpu_status::{Context, Result, ensure};
 
 use crate::tree::{Attribute, AttributeId, Document, TypeId, ValueId};
 use scanner::Scanner;
 use smallvec::SmallVec;
+
+/// About what an op, an attribute or a type takes in a document.
+const BYTES_PER_PART: usize = 128;
 
 pub fn read(text: &str) -> Result<Document<'_>> {
     let mut parser = Parser {
@@ -27,6 +30,7 @@ pub fn read(text: &str) -> Result<Document<'_>> {
         attribute_aliases: FxHashMap::default(),
         type_aliases: FxHashMap::default(),
         budget: Budget::default(),
+        parts: 0,
         depth: 0,
     };
     parser.file().context(|| format!("line {}", parser.scanner.blamed_line()))?;
@@ -45,6 +49,8 @@ struct Parser<'a> {
     attribute_aliases: FxHashMap<&'a str, AttributeId>,
     type_aliases: FxHashMap<&'a str, TypeId>,
     budget: Budget,
+    /// The ops, attributes and types so far.
+    parts: usize,
     depth: usize,
 }
 
@@ -70,7 +76,7 @@ impl<'a> Parser<'a> {
                     self.type_aliases.insert(name, ty);
                 }
                 Some(_) => {
-                    let op = self.operation()?;
+                    let op = self.nested(Self::operation)?;
                     self.document.top.push(op);
                 }
             }
@@ -86,9 +92,11 @@ impl<'a> Parser<'a> {
         self.document.add_attribute(attribute)
     }
 
-    /// Guards each kind of recursion.
+    /// Guards each kind of recursion, and the growth of the document.
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         ensure!(self.depth < MAX_NESTING, "the text nests more than {MAX_NESTING} deep, which is the limit");
+        check_growth(self.parts * BYTES_PER_PART, (self.parts + 1) * BYTES_PER_PART)?;
+        self.parts += 1;
         self.depth += 1;
         let result = parse(self);
         self.depth -= 1;
