@@ -23,6 +23,10 @@ static void a_platform_opens_with_the_environment(void) {
   CHECK(version.metadata_size > 6 && !strncmp(version.metadata, "simtpu", 6));
   CHECK_FAILS(API(SimTpu_InitializePlatformWithOptions)(other, 0, NULL, NULL, status), SIMTPU_FAILED_PRECONDITION,
               "already open");
+  /* The refusal comes before the settings have any effect. */
+  const char *key = "report", *folder = ".";
+  CHECK_FAILS(API(SimTpu_InitializePlatformWithOptions)(other, 1, &key, &folder, status), SIMTPU_FAILED_PRECONDITION,
+              "already open");
   API(TpuPlatform_Free)(other);
 }
 

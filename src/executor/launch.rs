@@ -88,6 +88,7 @@ impl Run {
         find: impl FnOnce() -> Result<Operands> + Send + 'static,
     ) -> Completion {
         let fate = self.device.faults().launch([self.device.location()]);
+        let fate = fate.inspect_err(|fault| self.platform.report_failure(fault));
         let actor = stream.queue.actor(format_args!("a run of `{}`", self.executable.name()));
         let array_bytes = self.platform.array_bytes([&self.device]);
         let mut queued = Queued { run: self, actor, array_bytes, has_joined: false };
@@ -140,17 +141,8 @@ impl Queued {
         let Run { platform, device, executable, assignment, id, .. } = &self.run;
         let core = CoreLaunch { device: device.clone(), arguments: arrays, host };
         self.has_joined = true;
-        let outcome = platform
-            .run(
-                executable,
-                Launch {
-                    run_id: *id,
-                    assignment: assignment.clone(),
-                    cores: vec![core],
-                    array_bytes: self.array_bytes,
-                },
-            )
-            .await?;
+        let (run_id, assignment, array_bytes) = (*id, assignment.clone(), self.array_bytes);
+        let outcome = platform.run(executable, Launch { run_id, assignment, cores: vec![core], array_bytes }).await?;
         outcome.results.into_iter().try_for_each(|arrays| result.store(arrays))?;
         if self.involves_others() {
             self.actor.leaves_others();

@@ -20,7 +20,9 @@ impl SE_DeviceMemoryBase {
         let hbm = device.hbm();
         let allocation =
             if memory_space == HOST_MEMORY_SPACE { hbm.allocate_on_host(size) } else { hbm.allocate(size) }?;
-        device.checker().into_iter().for_each(|checker| checker.allocated(&allocation, &purpose));
+        if let Some(checker) = device.checker() {
+            checker.allocated(&allocation, purpose);
+        }
         Ok(Self { opaque: without_provenance_mut(hbm.publish(allocation) as usize), size, payload: 0 })
     }
 
@@ -31,7 +33,9 @@ impl SE_DeviceMemoryBase {
     pub fn free(&self, device: &Device) -> Result<()> {
         if !self.opaque.is_null() {
             device.hbm().free(self.address())?;
-            device.checker().into_iter().for_each(|checker| checker.freed(self.address()));
+            if let Some(checker) = device.checker() {
+                checker.freed(self.address());
+            }
         }
         Ok(())
     }

@@ -116,10 +116,14 @@ pub unsafe extern "C" fn SimTpu_InitializePlatformWithStore(
             raw::slice(list, count, what)?.iter().map(text).collect::<Result<Vec<_>>>()
         };
         let settings = Settings::from_env_and(texts(keys, "a key")?.into_iter().zip(texts(values, "a value")?))?;
-        let already_open = |_| error!(FailedPrecondition, "the platform is already open: give it its options first");
+        let already_open = || error!(FailedPrecondition, "the platform is already open: give it its options first");
+        // Opening another would claim a report's file, and wait for other hosts.
+        if slot.get().is_some() {
+            return Err(already_open());
+        }
         // SAFETY: the caller passes null or a filled store.
         let store = unsafe { store.as_ref() }.map(|store| store as &dyn KeyValueStore);
-        slot.set(OpenPlatform::new(settings, store)?).map_err(already_open)
+        slot.set(OpenPlatform::new(settings, store)?).map_err(|_| already_open())
     })
 }
 

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use simtpu_status::{Code, Error, Result};
 
 use super::abi::TF_Status;
-use crate::ffi::{HandleMap, attempt, entry_name, log, or_log, raw};
+use crate::ffi::{HandleMap, attempt, entry_name, log, or_log, outcome, raw};
 
 static STATUSES: HandleMap<TF_Status, Mutex<Option<Failure>>> = HandleMap::new("status");
 
@@ -52,10 +52,6 @@ pub fn take(status: *mut TF_Status) -> Result<Result<()>> {
 /// What a host's callback returned: null for success, or a status that is now ours.
 pub fn answer(status: *mut TF_Status) -> Result<()> {
     if status.is_null() { Ok(()) } else { take(status).map_err(|error| error.context("a callback's answer"))? }
-}
-
-fn outcome(code: i32, message: &str) -> Result<()> {
-    Code::from_number(code).map_or(Ok(()), |code| Err(Error::new(code, message)))
 }
 
 fn code_of(status: *mut TF_Status) -> Result<c_int> {

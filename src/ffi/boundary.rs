@@ -39,6 +39,11 @@ pub fn or_log<T, F: FnOnce() -> Result<T>>(fallback: T, body: F) -> T {
     })
 }
 
+/// The result that a host spells as a code and a message.
+pub fn outcome(code: i32, message: &str) -> Result<()> {
+    Code::from_number(code).map_or(Ok(()), |code| Err(Error::new(code, message)))
+}
+
 /// The name of the exported function that holds the closure `F`, so that no export has to spell its name twice.
 pub fn entry_name<F>() -> &'static str {
     enclosing_function(std::any::type_name::<F>())

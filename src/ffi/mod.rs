@@ -5,6 +5,6 @@ mod exit;
 mod handle;
 pub mod raw;
 
-pub use boundary::{attempt, attempt_silently, entry_name, log, or_log};
+pub use boundary::{attempt, attempt_silently, entry_name, log, or_log, outcome};
 pub use exit::finish_report_at_exit;
 pub use handle::HandleMap;

@@ -15,12 +15,11 @@ use super::abi::{Flag, Given, Header, List, Optional, Query, Subject};
 use super::client::{CLIENTS, PjrtClient};
 use super::device::{DEVICES, PjrtDevice};
 use super::element::BufferType;
-use super::error;
 use super::event::{self, PjrtEvent};
 use super::injected::transferred;
 use super::layout::MemoryLayout;
 use super::memory::{MEMORIES, Memory};
-use crate::ffi::HandleMap;
+use crate::ffi::{HandleMap, outcome};
 
 pub enum PjrtBuffer {}
 
@@ -149,7 +148,7 @@ pub struct FailedArgs {
 
 pub fn create_failed(args: &mut FailedArgs) -> Result<()> {
     CLIENTS.get(args.client)?;
-    let failure = error::from_parts(args.code, &args.message.text("error_message")?).err();
+    let failure = outcome(args.code, &args.message.text("error_message")?).err();
     let ready = Completion::ready(Err(failure.ok_or_else(|| invalid!("an error buffer needs a code other than OK"))?));
     let shape = args.shape.layout.applied_to(args.shape.element.with_dims(&args.shape.dims)?)?;
     args.buffer =

@@ -12,8 +12,8 @@ use simtpu_status::{Result, error, invalid, unsupported};
 use super::error::{self, PjrtError};
 use super::flight::Ending;
 use super::stream::{self, Chunk, PjrtStream};
-use crate::ffi::attempt;
 use crate::ffi::raw::{self, Lent};
+use crate::ffi::{attempt, outcome};
 
 pub type MakeError = unsafe extern "C" fn(code: c_int, message: *const u8, size: usize) -> *mut PjrtError;
 pub type OnSend =
@@ -91,5 +91,5 @@ pub static MAKE_ERROR: MakeError = make_error;
 
 unsafe extern "C" fn make_error(code: c_int, message: *const u8, size: usize) -> *mut PjrtError {
     // SAFETY: the host promises a message of this size.
-    error::to_host(attempt(|| error::from_parts(code, &unsafe { raw::text(message.cast(), size, "the message") }?)))
+    error::to_host(attempt(|| outcome(code, &unsafe { raw::text(message.cast(), size, "the message") }?)))
 }

@@ -27,11 +27,6 @@ pub fn from_host(error: *mut PjrtError) -> Result<()> {
     if error.is_null() { Ok(()) } else { Err(ERRORS.remove(error)?.error.clone()) }
 }
 
-/// The result that a host spells as a code and a message.
-pub fn from_parts(code: c_int, message: &str) -> Result<()> {
-    Code::from_number(code).map_or(Ok(()), |code| Err(Error::new(code, message)))
-}
-
 pub fn destroy(args: &mut Subject<PjrtError>) -> Result<()> {
     if args.object.is_null() { Ok(()) } else { ERRORS.remove(args.object).map(drop) }
 }

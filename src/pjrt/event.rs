@@ -8,8 +8,8 @@ use simtpu_status::{Result, error, invalid};
 
 use super::abi::{Flag, Given, Header, Query, Subject};
 use super::error::{self, PjrtError};
-use crate::ffi::HandleMap;
 use crate::ffi::raw::Lent;
+use crate::ffi::{HandleMap, outcome};
 
 pub enum PjrtEvent {}
 
@@ -51,7 +51,7 @@ pub struct SetArgs {
 }
 
 pub fn set(args: &mut SetArgs) -> Result<()> {
-    let result = error::from_parts(args.code, &args.message.text("error_message")?);
+    let result = outcome(args.code, &args.message.text("error_message")?);
     let completer = EVENTS.get(args.event)?.completer.lock().take();
     let completer =
         completer.ok_or_else(|| invalid!("only an event from PJRT_Event_Create can be set, and only once"))?;

@@ -1,15 +1,19 @@
 //! Injected faults and noise, for an interface that has no streams: they act on what work waits for.
 
 use simtpu_device::{Completion, Device};
+use simtpu_runtime::Platform;
 use simtpu_status::Result;
 
 use super::buffer::Value;
 
 /// What a launch must wait for besides its inputs: its failure, or a pause.
-pub fn before_launch<'a>(mut devices: impl Iterator<Item = &'a Device> + Clone) -> Option<Completion> {
+pub fn before_launch<'a>(
+    platform: &Platform,
+    mut devices: impl Iterator<Item = &'a Device> + Clone,
+) -> Option<Completion> {
     let locations = devices.clone().map(Device::location);
     let first = devices.next()?;
-    obstacle(first, first.faults().launch(locations))
+    obstacle(first, first.faults().launch(locations).inspect_err(|fault| platform.report_failure(fault)))
 }
 
 /// A value as it arrives from a transfer between two devices. They are the same if the other end is the host.

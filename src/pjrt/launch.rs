@@ -122,7 +122,7 @@ fn launch(loaded: &Loaded, args: &ExecuteArgs, options: &Options) -> Result<()> 
         core.donated.iter().for_each(|buffer| buffer.delete());
         cores.push(core.flight);
     }
-    let obstacle = injected::before_launch(cores.iter().map(|core| &*core.device));
+    let obstacle = injected::before_launch(&client.platform, cores.iter().map(|core| &*core.device));
     let after = client.queue.enter(&done, ids, has_callbacks);
     let (platform, executable) = (client.platform.clone(), executable.compiled.clone());
     Flight { platform, executable, run_id, assignment, after, obstacle, cores, array_bytes }

@@ -41,6 +41,42 @@ def test_the_report_is_true_to_what_ran_even_if_the_process_dies(fresh_jax, tmp_
     assert report["padding"]["buffers"][0]["padding_bytes"] == thin_bytes - 1000 * 3 * 130 * 4
 
 
+def test_a_kernel_counts_once_however_long_it_takes_and_a_failed_launch_is_an_error(fresh_jax, tmp_path):
+    script = """
+        from jax.experimental import pallas as pl
+        from jax.experimental.pallas import tpu as pltpu
+
+        def kernel(trips, x, out):
+            out[...] = jax.lax.fori_loop(0, trips[0], lambda _, y: jnp.sin(y), x[...])
+
+        specs = [pl.BlockSpec(memory_space=pltpu.SMEM), pl.BlockSpec(memory_space=pltpu.VMEM)]
+        x = np.ones((64, 128), np.float32)
+        sines = pl.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape, x.dtype), in_specs=specs)
+        jax.block_until_ready([sines(np.int32([500]), x) for _ in range(3)])
+        with pytest.raises(Exception, match="ABORTED"):
+            sines(np.int32([500]), x).block_until_ready()
+    """
+    fresh_jax(script, SIMTPU_REPORT=str(tmp_path / "run.json"), SIMTPU_FAULTS="launch:4")
+    report = json.loads((tmp_path / "run.json").read_text())
+    assert [kernel["count"] for kernel in report["kernels"]] == [3]
+    assert report["errors"] == ["launch 4 failed: a fault injected by SIMTPU_FAULTS=launch:4"]
+
+
+def test_a_forked_child_leaves_the_report_to_its_parent(fresh_jax, tmp_path):
+    script = """
+        import os, pathlib
+
+        jax.devices()
+        report = pathlib.Path(os.environ["SIMTPU_REPORT"])
+        before = report.read_text()
+        if os.fork() == 0:
+            jax.device_put(np.ones(1000))
+            os._exit(0)
+        assert os.wait()[1] == 0 and report.read_text() == before
+    """
+    fresh_jax(script, SIMTPU_REPORT=str(tmp_path / "run.json"))
+
+
 def test_names_stay_text_in_the_page(fresh_jax, tmp_path):
     name = "<img src=x onerror='alert(1)'>&amp;"
     script = f"""

@@ -110,7 +110,9 @@ impl Completion {
 
     /// Tells the checker that the host is being given the result.
     pub(crate) fn show_to_host(&self) {
-        self.past().into_iter().for_each(Past::show_to_host);
+        if let Some(past) = self.past() {
+            past.show_to_host();
+        }
     }
 }
 

@@ -10,11 +10,13 @@ use crate::feed::Feeds;
 use crate::stream::Activity;
 use crate::{Actor, Checker, Faults, Feed, Hbm, Scheduler, SimTime};
 
-/// What a platform's devices share to test their host. By default there is nothing, at no cost.
+/// How a platform's devices depart from a plain run. By default they do not, at no cost.
 #[derive(Clone, Default)]
 pub struct Instruments {
     pub faults: Faults,
     pub checker: Option<Arc<Checker>>,
+    /// Whether allocations keep only a placeholder for a large array.
+    pub is_dry: bool,
 }
 
 /// A core, or a megacore pair: its memory, its feeds and its streams. It holds no thread.
@@ -42,7 +44,7 @@ impl Device {
         Arc::new(Self {
             slice: slice.clone(),
             location,
-            hbm: Hbm::new(location, hbm_bytes, instruments.faults.clone()),
+            hbm: Hbm::new(location, hbm_bytes, instruments),
             infeeds: Feeds::new("infeed", location.id, activity.clone()),
             outfeeds: Feeds::new("outfeed", location.id, activity.clone()),
             activity,
@@ -134,7 +136,9 @@ impl Device {
     }
 
     fn note_synchronized(&self) {
-        self.checker().into_iter().for_each(|checker| checker.synchronized(self.id()));
+        if let Some(checker) = self.checker() {
+            checker.synchronized(self.id());
+        }
     }
 
     pub(crate) fn activity(&self) -> &Arc<Activity> {

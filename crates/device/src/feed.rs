@@ -54,27 +54,19 @@ impl Feed {
         self.when(State::has_room, |queue| queue.extend(arrays)).await
     }
 
-    /// Waits for an array, and takes it.
-    pub async fn pop(&self) -> Result<Array> {
-        self.pop_checked(|_| Ok(())).await
-    }
-
     /// Waits for an array and takes its bytes as `shape`. One of another size is an error, and stays in the queue.
     pub async fn pop_as(&self, shape: &ArrayShape) -> Result<Array> {
-        let fits = |next: &Array| {
-            let (wanted, found) = (shape.byte_size(), next.bytes().len());
-            ensure!(wanted == found, "{shape} takes {wanted} bytes, but the next entry is {} of {found}", next.shape());
-            Ok(())
+        let pop = |queue: &mut VecDeque<Array>| {
+            let next = queue[0].shape();
+            let (wanted, found) = (shape.byte_size(), next.byte_size());
+            ensure!(wanted == found, "{shape} takes {wanted} bytes, but the next entry is {next} of {found}");
+            Ok(queue.pop_front().expect("it has an array"))
         };
-        view_as(self.pop_checked(fits).await?, shape)
+        view_as(self.when(State::has_array, pop).await?.context(|| &self.name)?, shape)
     }
 
     pub fn blocking_push(&self, arrays: impl IntoIterator<Item = Array>) -> Result<()> {
         self.block(self.push(arrays))
-    }
-
-    pub fn blocking_pop(&self) -> Result<Array> {
-        self.block(self.pop())
     }
 
     pub fn blocking_pop_as(&self, shape: &ArrayShape) -> Result<Array> {
@@ -96,11 +88,6 @@ impl Feed {
         let mut state = self.state.lock();
         state.arrays.clear();
         wake(state);
-    }
-
-    async fn pop_checked(&self, check: impl FnOnce(&Array) -> Result<()>) -> Result<Array> {
-        let pop = |queue: &mut VecDeque<Array>| check(&queue[0]).map(|()| queue.pop_front().expect("it has an array"));
-        self.when(State::has_array, pop).await?.context(|| &self.name)
     }
 
     /// Calls `act` on the queue once it `is_ready`, under the same lock.

@@ -1,7 +1,7 @@
 //! What a program would cost on a TPU.
 //!
-//! Nothing here depends on how we run the program. [`tpu_ops`] groups its nodes as a TPU's compiler would, and the
-//! estimates of memory and time are made from those groups.
+//! Nothing here depends on how we run the program. Its nodes are grouped as a TPU's compiler would fuse them, and
+//! the estimates of memory and time are made from those groups.
 
 #![forbid(unsafe_code)]
 
@@ -9,6 +9,6 @@ mod fusion;
 mod memory;
 mod time;
 
-pub use fusion::{OpKind, TpuOp, hbm_bytes, tpu_ops};
+use fusion::{OpKind, TpuOp, hbm_bytes, tpu_ops};
 pub use memory::{BufferKind, BufferUse, Fit, Footprint, KNOWN_ERROR_PERCENT, MemoryEstimate};
-pub use time::{Bound, Clock, CostAnalysis, Event, OpTime, Path, Rates, Reading, Timing, Visits, Work};
+pub use time::{Bound, Clock, CostAnalysis, Event, OpTime, Path, Rates, Reading, Timing, Visit, Visits, Work};

@@ -176,6 +176,11 @@ pub struct Op {
     pub group_size: Option<usize>,
 }
 
+/// Zero where there is no whole.
+pub fn share(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { part / whole } else { 0.0 }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::Value;

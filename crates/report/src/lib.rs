@@ -7,6 +7,8 @@ mod file;
 mod page;
 mod timeline;
 
-pub use content::{Buffer, Hbm, Memory, Op, Padding, Program, Report, Sample, Slice, Split, Utilisation, VERSION};
+pub use content::{
+    Buffer, Hbm, Memory, Op, Padding, Program, Report, Sample, Slice, Split, Utilisation, VERSION, share,
+};
 pub use file::ReportFile;
 pub use timeline::Timeline;

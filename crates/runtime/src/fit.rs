@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use simtpu_device::{Bytes, Charge, Device, Label, Occupant};
+use simtpu_array::Bytes;
+use simtpu_device::{Charge, Device, Label, Occupant};
 use simtpu_estimate::{BufferKind, BufferUse, Fit, KNOWN_ERROR_PERCENT};
 use simtpu_status::{Result, error};
 
@@ -51,8 +52,10 @@ impl Executable {
     fn judge(&self, available: u64, explain: impl FnOnce() -> (String, String)) -> Result<()> {
         let memory = self.memory();
         let (fit, name, needs) = (memory.fit(available), self.name(), &memory.hbm);
-        if fit == Fit::Fits || fit == Fit::Doubtful && self.has_warned.swap(true, Ordering::Relaxed) {
-            return Ok(());
+        match fit {
+            Fit::Fits => return Ok(()),
+            Fit::Doubtful if self.has_warned.swap(true, Ordering::Relaxed) => return Ok(()),
+            Fit::Doubtful | Fit::EstimateExceeds | Fit::Impossible => {}
         }
         let (room, others) = explain();
         let temporaries = match memory.unavoidable_temporaries {
@@ -79,12 +82,11 @@ impl Executable {
     }
 }
 
-fn occupant(buffer: &BufferUse) -> Occupant {
-    let (role, relation) = match buffer.kind {
-        BufferKind::Argument(index) => (format!("argument {index}"), "read by"),
-        BufferKind::Output(index) => (format!("output {index}"), "from"),
-        BufferKind::Temporary => ("temporary".to_owned(), "from"),
+fn occupant(BufferUse { kind, shape, origin }: &BufferUse) -> Occupant {
+    let origin = match (kind, origin) {
+        (_, None) => kind.to_string(),
+        (BufferKind::Argument(_), Some((op, info))) => format!("{kind}, read by {}", info.describe(op)),
+        (_, Some((op, info))) => format!("{kind}, from {}", info.describe(op)),
     };
-    let op = buffer.origin.as_ref().map(|(op, info)| format!(", {relation} {}", info.describe(op)));
-    Label { shape: Arc::new(buffer.shape.clone()), origin: Some((role + &op.unwrap_or_default()).into()) }.into()
+    Label { shape: Arc::new(shape.clone()), origin: Some(origin.into()) }.into()
 }

@@ -56,12 +56,12 @@ impl Platform {
         let instruments = Instruments {
             faults: Faults::new(&settings.faults, &settings.slice),
             checker: Checker::new(settings.check),
+            is_dry: settings.dry,
         };
         let device =
             |&location| Device::new(&settings.slice, location, settings.hbm_capacity(), &scheduler, &instruments);
         let devices: Vec<_> = settings.slice.devices_of(settings.job.host_index).iter().map(device).collect();
         if settings.dry {
-            devices.iter().for_each(|device| device.hbm().make_dry());
             tracing::warn!(
                 "dry run (SIMTPU_DRY): arrays over {} KiB are not computed. They and all values that depend on them, \
                  such as a loss, are placeholders. Only memory and time are meaningful",
@@ -120,30 +120,30 @@ impl Platform {
 
     /// Tells the report of an array that the host has put on a device.
     pub fn report_array(&self, shape: &BufferShape) {
-        self.reporter.iter().for_each(|reporter| reporter.note_array(shape));
+        if let Some(reporter) = &self.reporter {
+            reporter.note_array(shape);
+        }
+    }
+
+    /// Tells the report that a launch has failed.
+    pub fn report_failure(&self, error: &Error) {
+        if let Some(reporter) = &self.reporter {
+            reporter.note_error(error);
+        }
     }
 
     /// Runs a program on the cores of a launch.
     pub async fn run(&self, executable: &Executable, launch: Launch) -> Result<Outcome> {
         let devices = launch.cores.iter().map(|core| core.device.id());
         let membership = self.join(executable, launch.run_id, &launch.assignment, devices)?;
-        let recording = self
-            .dump
-            .as_ref()
-            .map(|dump| (dump, launch.cores.iter().map(|core| core.arguments.clone()).collect::<Vec<_>>()));
+        let arguments_of = |core: &CoreLaunch| core.arguments.clone();
+        let arguments = self.dump.is_some().then(|| launch.cores.iter().map(arguments_of).collect());
         let outcome = self.run_joined(executable, launch.cores, launch.array_bytes, &membership).await;
-        if let Some((dump, arguments)) = recording {
-            for (position, (&core, arguments)) in membership.cores.iter().zip(arguments).enumerate() {
-                dump.save(
-                    executable,
-                    core,
-                    arguments,
-                    outcome.as_ref().ok().map(|outcome| &outcome.results[position][..]),
-                );
-            }
+        if let Some((dump, arguments)) = self.dump.as_ref().zip(arguments) {
+            dump.save(executable, &membership.cores, arguments, outcome.as_ref().ok());
         }
-        if let (Some(reporter), Err(error)) = (&self.reporter, &outcome) {
-            reporter.note_error(error);
+        if let Err(error) = &outcome {
+            self.report_failure(error);
         }
         membership.finish(outcome.as_ref().err().cloned());
         outcome
@@ -166,12 +166,16 @@ impl Platform {
 
     /// Ends all work and every wait, and stops the threads.
     pub fn shut_down(&self) {
-        self.peers.iter().for_each(|peers| peers.network.close());
+        if let Some(peers) = &self.peers {
+            peers.network.close();
+        }
         self.runs.close(error!(Cancelled, "the platform was shut down"));
         self.devices.iter().for_each(|device| device.shut_down());
         self.scheduler.shut_down();
         self.threads.shut_down();
-        self.reporter.iter().for_each(|reporter| reporter.finish());
+        if let Some(reporter) = &self.reporter {
+            reporter.finish();
+        }
     }
 
     fn join(
@@ -203,11 +207,8 @@ impl Platform {
         executable.target().check_runs_on(&self.target())?;
         let recorders = [&self.recorders, &record::OF_PROCESS];
         let recorded = recorders.iter().any(|recorders| recorders.has_any()).then(|| {
-            let devices = || launches.iter().map(|launch| &launch.device);
-            (
-                devices().map(|device| device.id()).collect(),
-                devices().map(|device| device.now()).max().unwrap_or_default(),
-            )
+            let start = launches.iter().map(|launch| launch.device.now()).max().unwrap_or_default();
+            (launches.iter().map(|launch| launch.device.id()).collect(), start)
         });
         let (mut cores, mut arguments) = (SmallVec::<[Core; 1]>::new(), Vec::with_capacity(launches.len()));
         for (launch, &index) in launches.into_iter().zip(&member.cores) {
@@ -227,9 +228,9 @@ impl Platform {
         if let Some(((devices, start), path)) = recorded.zip(path) {
             let run = Ended { executable, timing, slice, assignment, devices, start, elapsed, path };
             recorders.iter().for_each(|recorders| recorders.record(&run));
-            self.reporter
-                .iter()
-                .for_each(|reporter| reporter.note_run(executable, start..start + elapsed, array_bytes));
+            if let Some(reporter) = &self.reporter {
+                reporter.note_run(executable, start..start + elapsed, array_bytes);
+            }
         }
         Ok(Outcome { results, elapsed })
     }

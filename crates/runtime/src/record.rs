@@ -13,8 +13,10 @@ use simtpu_topology::Slice;
 
 use crate::Executable;
 
-/// A timeline keeps so many launches, and the order of so many blocks among them. Totals stay exact.
+/// A timeline keeps so many launches, with so many devices and the order of so many blocks among them all. Totals stay
+/// exact.
 const MAX_RUNS: usize = 100_000;
+const MAX_DEVICES: usize = 500_000;
 const MAX_BLOCKS: usize = 1 << 20;
 
 /// The recorders that see every platform.
@@ -82,12 +84,13 @@ struct State {
     detail: Detail,
     recording: Recording,
     positions: FxHashMap<(String, DeviceAssignment), usize>,
+    devices_left: usize,
     blocks_left: usize,
 }
 
 impl Recorder {
     /// A recorder of all the platforms of this process.
-    pub fn start(detail: Detail) -> Self {
+    pub(crate) fn start(detail: Detail) -> Self {
         OF_PROCESS.add(detail)
     }
 
@@ -122,9 +125,10 @@ impl State {
         }
         match self.detail {
             Detail::Totals => {}
-            Detail::Timeline if runs.len() == MAX_RUNS => *dropped_runs += 1,
+            Detail::Timeline if runs.len() == MAX_RUNS || self.devices_left == 0 => *dropped_runs += 1,
             Detail::Timeline => {
                 let (devices, mut path) = (run.devices.clone(), run.path.clone());
+                self.devices_left = self.devices_left.saturating_sub(devices.len());
                 path.limit(&mut self.blocks_left);
                 runs.push(RunRecord { program: position, devices, start: run.start, elapsed: run.elapsed, path });
             }
@@ -145,7 +149,8 @@ impl Recorders {
 
     pub fn add(&self, detail: Detail) -> Recorder {
         let (recording, positions) = Default::default();
-        let state = Arc::new(Mutex::new(State { detail, recording, positions, blocks_left: MAX_BLOCKS }));
+        let state = State { detail, recording, positions, devices_left: MAX_DEVICES, blocks_left: MAX_BLOCKS };
+        let state = Arc::new(Mutex::new(state));
         let mut all = self.all.lock();
         all.retain(|recorder| recorder.strong_count() > 0);
         all.push(Arc::downgrade(&state));
@@ -159,7 +164,31 @@ impl Recorders {
 
     pub fn record(&self, run: &Ended) {
         let mut all = self.all.lock();
-        all.retain(|recorder| recorder.upgrade().inspect(|state| state.lock().record(run)).is_some());
+        all.retain(|recorder| recorder.strong_count() > 0);
+        all.iter().filter_map(Weak::upgrade).for_each(|state| state.lock().record(run));
         self.has_any.store(!all.is_empty(), Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{CompileOptions, Settings};
+
+    #[test]
+    fn a_timeline_of_many_devices_keeps_fewer_launches_but_exact_totals() {
+        let (settings, assignment) = (Settings::default(), &DeviceAssignment::single(0));
+        let source = b"ENTRY main { ROOT zero = s32[] constant(0) }"[..].into();
+        let executable = &Executable::compile(source, CompileOptions::default(), &(&settings).into()).unwrap();
+        let (slice, timing) = (&settings.slice, &executable.timing(&settings.slice, assignment));
+        let (start, elapsed, path) = Default::default();
+        let devices = (0..MAX_DEVICES / 100).collect();
+        let run = Ended { executable, timing, slice, assignment, devices, start, elapsed, path };
+
+        let recorders = Recorders::new();
+        let recorder = recorders.add(Detail::Timeline);
+        (0..150).for_each(|_| recorders.record(&run));
+        let Recording { programs, runs, dropped_runs } = recorder.snapshot();
+        assert_eq!((runs.len(), dropped_runs, programs[0].runs), (100, 50, 150));
     }
 }

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use clap::Args;
 use prost::Message;
 use simtpu_ir::Op;
+use simtpu_runtime::Settings;
 use simtpu_status::{Context, Result, ensure};
 use snapshot::Snapshot;
 
@@ -64,6 +65,9 @@ impl Replay {
         let passed = |how: &str| Ok(Verdict::Passed(format!("{}: {how}\n", path.display())));
         if program.module().main.any_node(|node| matches!(node.op, Op::Rng(_))) {
             return passed("ran, but was not compared: its `rng` op draws new numbers in each execution");
+        }
+        if Settings::from_env_and(flags.iter().cloned())?.dry {
+            return passed("ran, but was not compared: the results of a dry run are placeholders");
         }
         let mut lines = String::new();
         for (core, result) in cores.iter().zip(&results) {

@@ -37,6 +37,13 @@ fn a_stored_snapshot_replays_with_its_own_settings_unless_flags_differ() {
 }
 
 #[test]
+fn a_dry_run_is_not_compared() {
+    let scratch = Scratch::new();
+    let snapshots = record(&scratch, "ENTRY main { ROOT x = f32[32768] iota(), iota_dimension=0 }");
+    says(0, &mut scratch.simtpu(&format!("replay {} --dry", snapshots[0])), "was not compared");
+}
+
+#[test]
 fn a_difference_is_counted_and_located() {
     let scratch = edited(|snapshot| {
         snapshot.result = Some(literal_to_proto(&parse_literal("f32[2,2] {{7, 10}, {0, 0}}").unwrap()));

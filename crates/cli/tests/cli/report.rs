@@ -39,6 +39,17 @@ fn exec_reports_a_run_and_then_a_failure_in_its_place() {
 }
 
 #[test]
+fn an_injected_failure_of_a_launch_is_among_the_errors() {
+    let scratch = Scratch::new();
+    scratch.write("large.hlo", LARGE);
+    exits(1, &mut scratch.simtpu("exec large.hlo --out out --dry --faults launch:1 --report run.json"));
+    assert_eq!(
+        report(&scratch, "run.json")["errors"][0],
+        "launch 1 failed: a fault injected by SIMTPU_FAULTS=launch:1"
+    );
+}
+
+#[test]
 fn the_processes_of_a_job_keep_their_reports_and_an_earlier_jobs_is_gone() {
     let scratch = Scratch::new();
     scratch.write("library.so", "");

@@ -70,12 +70,16 @@ impl Actor {
 
     /// Before the accesses of work that deals with the host or other cores as it runs. They may learn that it started.
     pub fn meets_others(&self) {
-        self.lane().into_iter().for_each(Lane::meet_host);
+        if let Some(lane) = self.lane() {
+            lane.meet_host();
+        }
     }
 
     /// After such work, which they may have held up.
     pub fn leaves_others(&self) {
-        self.lane().into_iter().for_each(Lane::leave_host);
+        if let Some(lane) = self.lane() {
+            lane.leave_host();
+        }
     }
 
     fn lane(&self) -> Option<&Lane> {

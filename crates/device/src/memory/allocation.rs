@@ -55,7 +55,9 @@ impl Allocation {
     /// A TPU's allocator reuses freed memory at once, in stream order. Waiting for the last use instead would run a
     /// host out of memory merely for being ahead of the device.
     pub fn release(&self) {
-        self.charge.iter().for_each(Charge::release);
+        if let Some(charge) = &self.charge {
+            charge.release();
+        }
     }
 
     /// Whether a value of this size is only a placeholder here, as large ones are in a dry run.
@@ -70,23 +72,6 @@ impl Allocation {
     /// The `size` bytes at `offset`.
     pub fn region(self: &Arc<Self>, offset: u64, size: u64) -> Result<Region> {
         self.whole().part(offset, size)
-    }
-
-    /// The first bytes, as an array of `shape`. There is no copy if they were written all at once.
-    pub fn load(self: &Arc<Self>, shape: &ArrayShape) -> Result<Array> {
-        self.whole().load(shape)
-    }
-
-    /// Like [`load`](Self::load), but leaves the allocation unwritten, so that the array may be unique.
-    pub fn take(self: &Arc<Self>, shape: &ArrayShape) -> Result<Array> {
-        let array = self.load(shape)?;
-        self.clear();
-        Ok(array)
-    }
-
-    /// Writes an array at the start, without a copy.
-    pub fn store(self: &Arc<Self>, array: Array) -> Result<()> {
-        self.whole().store(array)
     }
 
     /// The array that was last stored, in its own shape, unless its bytes were written since.
@@ -208,13 +193,13 @@ impl Region {
             .edit(|contents| if is_kept { contents.write(offset, bytes) } else { contents.blank(offset, bytes.len()) })
     }
 
-    /// The first bytes, as an array of `shape`.
+    /// The first bytes, as an array of `shape`. There is no copy if they were written all at once.
     pub fn load(&self, shape: &ArrayShape) -> Result<Array> {
         self.check_fits(shape)?;
         self.allocation.inspect(|contents| contents.load(self.offset as usize, shape))
     }
 
-    /// Writes an array at the start of the region.
+    /// Writes an array at the start of the region, without a copy if that is the start of its allocation.
     pub fn store(&self, array: Array) -> Result<()> {
         self.check_fits(array.shape())?;
         if self.offset > 0 {

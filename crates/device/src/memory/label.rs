@@ -3,9 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use simtpu_array::BufferShape;
-
-use super::Bytes;
+use simtpu_array::{BufferShape, Bytes};
 
 /// The most buffers that an error lists.
 const MAX_LISTED: usize = 10;

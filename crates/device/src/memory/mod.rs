@@ -8,7 +8,6 @@ mod ledger;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use simtpu_status::{Error, Result, ensure, invalid};
@@ -20,15 +19,14 @@ pub(crate) use contents::view_as;
 pub use label::{Label, Occupant};
 use ledger::Ledger;
 pub use ledger::{Charge, MemoryStats};
-pub use simtpu_array::Bytes;
 
-use crate::Faults;
+use crate::{Faults, Instruments};
 
 /// The memory of one device.
 pub struct Hbm {
     ledger: Arc<Ledger>,
     addresses: Mutex<Addresses>,
-    is_dry: AtomicBool,
+    is_dry: bool,
     faults: Faults,
 }
 
@@ -40,22 +38,13 @@ struct Addresses {
 }
 
 impl Hbm {
-    pub(crate) fn new(location: Location, capacity: u64, faults: Faults) -> Self {
+    pub(crate) fn new(location: Location, capacity: u64, instruments: &Instruments) -> Self {
         Self {
             ledger: Arc::new(Ledger::new(location, capacity)),
             addresses: Mutex::default(),
-            is_dry: false.into(),
-            faults,
+            is_dry: instruments.is_dry,
+            faults: instruments.faults.clone(),
         }
-    }
-
-    /// For a dry run: from now on, allocations keep a placeholder for any large array that is written to them.
-    pub fn make_dry(&self) {
-        self.is_dry.store(true, Ordering::Relaxed);
-    }
-
-    fn is_dry(&self) -> bool {
-        self.is_dry.load(Ordering::Relaxed)
     }
 
     /// Takes `size` bytes until the allocation is [released](Allocation::release) or dropped.
@@ -71,12 +60,12 @@ impl Hbm {
     fn allocate_labelled(&self, size: u64, label: Option<Label>) -> Result<Arc<Allocation>> {
         self.faults.allocation()?;
         let charge = self.ledger.allocate(size, label)?;
-        Ok(Allocation::new(self.addresses.lock().space.take(size)?, size, Some(charge), self.is_dry()))
+        Ok(Allocation::new(self.addresses.lock().space.take(size)?, size, Some(charge), self.is_dry))
     }
 
     /// Host memory that the device can reach, such as `pinned_host`. It is not charged.
     pub fn allocate_on_host(&self, size: u64) -> Result<Arc<Allocation>> {
-        Ok(Allocation::new(self.addresses.lock().space.take(size)?, size, None, self.is_dry()))
+        Ok(Allocation::new(self.addresses.lock().space.take(size)?, size, None, self.is_dry))
     }
 
     /// Takes `bytes` for a program's temporaries, or as many as no allocation has.

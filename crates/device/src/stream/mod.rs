@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use simtpu_status::{Error, Result};
+use simtpu_status::Result;
 use simtpu_topology::Location;
 
 pub(crate) use activity::Activity;
@@ -125,11 +125,6 @@ impl Stream {
     /// The stream's failure so far. Never blocks.
     pub fn status(&self) -> Result<()> {
         self.queue.status()
-    }
-
-    /// Fails the stream now, and abandons the work in progress at its next wait.
-    pub fn cancel(&self, error: Error) {
-        self.queue.fail(error);
     }
 
     fn push(&self, work: Work) -> Completion {

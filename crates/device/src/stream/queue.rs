@@ -102,7 +102,9 @@ impl Queue {
         let error = state.failure.get_or_insert(error).clone();
         let task = state.task.take();
         drop(state);
-        task.into_iter().for_each(Waker::wake);
+        if let Some(task) = task {
+            task.wake();
+        }
         self.activity.changed();
         error
     }
@@ -152,7 +154,9 @@ impl Drain {
         let mut state = self.queue.state.lock();
         if let Some((work, completer, host_clock)) = state.waiting.pop_front() {
             drop(state);
-            self.lane().zip(host_clock).into_iter().for_each(|(lane, clock)| lane.follow(&clock));
+            if let Some((lane, clock)) = self.lane().zip(host_clock) {
+                lane.follow(&clock);
+            }
             self.current = Some(completer);
             return Some(work);
         }
@@ -169,13 +173,19 @@ impl Drain {
             Work::Run(run) => Ok(self.now + self.queue.until_failure(without_panic(run)).await?),
             Work::Wait(mut completion) => {
                 let time = self.queue.until_failure(&mut completion).await?;
-                self.lane().zip(completion.past()).into_iter().for_each(|(lane, past)| lane.follow_past(past));
+                if let Some((lane, past)) = self.lane().zip(completion.past()) {
+                    lane.follow_past(past);
+                }
                 Ok(self.now.max(time))
             }
             Work::Call(call) => {
-                self.lane().into_iter().for_each(Lane::meet_host);
+                if let Some(lane) = self.lane() {
+                    lane.meet_host();
+                }
                 let result = call_host(|| call(self.queue.status()));
-                self.lane().into_iter().for_each(Lane::leave_host);
+                if let Some(lane) = self.lane() {
+                    lane.leave_host();
+                }
                 result.map(|()| self.now)
             }
         }
@@ -188,7 +198,9 @@ impl Drain {
     fn finish(&mut self, result: Result<SimTime>) {
         let result = self.queue.status().and(result).map_err(|error| {
             // A host may learn of a failure in many ways, and then knows that the stream will touch nothing more.
-            self.lane().into_iter().for_each(Lane::meet_host);
+            if let Some(lane) = self.lane() {
+                lane.meet_host();
+            }
             self.queue.fail(error)
         });
         if let Ok(time) = result {
@@ -197,7 +209,9 @@ impl Drain {
         }
         self.queue.timeline.finish_one();
         if let Some(completer) = self.current.take() {
-            self.lane().into_iter().for_each(|lane| completer.set_past(lane.finish()));
+            if let Some(lane) = self.lane() {
+                completer.set_past(lane.finish());
+            }
             completer.complete(result);
         }
     }

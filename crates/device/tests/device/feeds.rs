@@ -8,6 +8,10 @@ use simtpu_status::invalid;
 
 use crate::{assert_fails, gate, one_device};
 
+fn number() -> ArrayShape {
+    ArrayShape::scalar(ElementType::S32)
+}
+
 #[test]
 fn a_program_passes_on_more_than_the_queues_hold() {
     const COUNT: i32 = 5 * Feed::CAPACITY as i32;
@@ -15,7 +19,7 @@ fn a_program_passes_on_more_than_the_queues_hold() {
     let (infeed, outfeed) = (device.infeed(1).unwrap(), device.outfeed(1).unwrap());
     Stream::new(&device).enqueue(async move {
         for _ in 0..COUNT {
-            outfeed.push([infeed.pop_as(&ArrayShape::scalar(ElementType::S32)).await?]).await?;
+            outfeed.push([infeed.pop_as(&number()).await?]).await?;
         }
         Ok(Duration::ZERO)
     });
@@ -29,7 +33,7 @@ fn a_program_passes_on_more_than_the_queues_hold() {
         });
         for i in 0..COUNT {
             outfeed.wait_for_array().unwrap();
-            assert_eq!(outfeed.blocking_pop(), Ok(Array::from(i)));
+            assert_eq!(outfeed.blocking_pop_as(&number()), Ok(Array::from(i)));
         }
     });
 }
@@ -40,13 +44,16 @@ fn queues_are_bounded_and_separate() {
     let feed = device.infeed(0).unwrap();
     let pushed = (0..1000).take_while(|&i| feed.push([Array::from(i)]).now_or_never().is_some()).count();
     assert_eq!(pushed, Feed::CAPACITY);
-    assert_eq!([device.infeed(1), device.outfeed(0)].map(|other| other.unwrap().pop().now_or_never()), [None, None]);
+    assert_eq!(
+        [device.infeed(1), device.outfeed(0)].map(|other| other.unwrap().pop_as(&number()).now_or_never()),
+        [None, None]
+    );
     assert_fails(device.infeed(-1).map(drop), "no infeed queue -1");
 
     assert_fails(feed.blocking_pop_as(&ArrayShape::scalar(ElementType::F64)), "infeed queue 0 of TPU 0: f64[] takes 8");
-    assert_eq!(feed.blocking_pop(), Ok(Array::from(0)));
+    assert_eq!(feed.blocking_pop_as(&number()), Ok(Array::from(0)));
     feed.clear();
-    assert_eq!(feed.pop().now_or_never(), None);
+    assert_eq!(feed.pop_as(&number()).now_or_never(), None);
 }
 
 #[test]
@@ -55,8 +62,8 @@ fn a_host_waits_on_a_failed_device_only_while_some_stream_could_serve_it() {
     let (failed, healthy, feed) = (Stream::new(&device), Stream::new(&device), device.outfeed(0).unwrap());
     let (opener, program_end) = (gate(&healthy), feed.clone());
     healthy.enqueue(async move { program_end.push([Array::from(1)]).await.map(|()| Duration::ZERO) });
-    failed.cancel(invalid!("bad program"));
-    let host = thread::spawn(move || [feed.blocking_pop(), feed.blocking_pop()]);
+    assert_fails(failed.enqueue(async { Err(invalid!("bad program")) }).wait(), "bad program");
+    let host = thread::spawn(move || [feed.blocking_pop_as(&number()), feed.blocking_pop_as(&number())]);
     opener.complete(Ok(Default::default()));
     let [first, second] = host.join().unwrap();
     assert_eq!(first, Ok(Array::from(1)));
@@ -67,7 +74,7 @@ fn a_host_waits_on_a_failed_device_only_while_some_stream_could_serve_it() {
 fn shutting_down_ends_waits_at_both_ends() {
     let device = one_device();
     let (infeed, outfeed) = (device.infeed(0).unwrap(), device.outfeed(0).unwrap());
-    let program = device.scheduler().spawn(async move { infeed.pop().await });
+    let program = device.scheduler().spawn(async move { infeed.pop_as(&number()).await });
     let host = thread::spawn(move || outfeed.wait_for_array());
     device.shut_down();
     assert_fails(simtpu_device::block_on(program), "was shut down");

@@ -48,7 +48,7 @@ fn a_host_far_ahead_of_its_stream_neither_runs_out_nor_loses_data() {
     }
     opener.complete(Ok(SimTime::ZERO));
     stream.block_until_done().unwrap();
-    assert_eq!(results.load(&ArrayShape::new(ElementType::U8, [100])).unwrap().bytes(), Vec::from_iter(0..100));
+    assert_eq!(results.whole().load(&ArrayShape::new(ElementType::U8, [100])).unwrap().bytes(), Vec::from_iter(0..100));
 }
 
 #[test]
@@ -77,29 +77,31 @@ fn arrays_pass_through_without_copies() {
     let device = one_device();
     let [first, second] = [4096, 8192].map(|size| device.hbm().allocate(size).unwrap());
     let array = Array::from_slice(&[3, 100], &[1.5f32; 300]).unwrap();
-    first.store(array.clone()).unwrap();
+    first.whole().store(array.clone()).unwrap();
     second.whole().copy_from(&first.whole()).unwrap();
-    assert!(first.load(array.shape()).unwrap().is_same(&array) && second.stored().unwrap().is_same(&array));
+    assert!(first.whole().load(array.shape()).unwrap().is_same(&array) && second.stored().unwrap().is_same(&array));
 
     second.region(0, 4).unwrap().write(&2f32.to_ne_bytes()).unwrap();
-    assert_eq!(second.load(array.shape()).unwrap().as_slice::<f32>()[..2], [2.0, 1.5]);
+    assert_eq!(second.whole().load(array.shape()).unwrap().as_slice::<f32>()[..2], [2.0, 1.5]);
     assert_eq!((array.as_slice::<f32>()[0], second.stored()), (1.5, None));
 
     let shape = array.shape().clone();
     drop(array);
-    assert!(first.take(&shape).unwrap().is_unique());
-    assert_eq!(first.load(&shape), Array::zeroed(shape));
-    assert_fails(first.load(&ArrayShape::new(ElementType::F32, [1025])), "f32[1025]: out of bounds");
+    let taken = first.whole().load(&shape).unwrap();
+    first.clear();
+    assert!(taken.is_unique());
+    assert_eq!(first.whole().load(&shape), Array::zeroed(shape));
+    assert_fails(first.whole().load(&ArrayShape::new(ElementType::F32, [1025])), "f32[1025]: out of bounds");
 }
 
 #[test]
 fn narrow_types_are_packed_for_the_charge_and_canonical_when_loaded() {
     let allocation = one_device().hbm().allocate(2).unwrap();
     allocation.whole().write(&[0, 7]).unwrap();
-    assert_eq!(allocation.load(&ArrayShape::new(ElementType::Pred, [2])).unwrap().bytes(), [0, 1]);
+    assert_eq!(allocation.whole().load(&ArrayShape::new(ElementType::Pred, [2])).unwrap().bytes(), [0, 1]);
     let nibbles = Array::from_bytes(ArrayShape::new(ElementType::U4, [4]), &[1, 2, 3, 4]).unwrap();
-    allocation.store(nibbles.clone()).unwrap();
-    assert_eq!(allocation.load(nibbles.shape()), Ok(nibbles));
+    allocation.whole().store(nibbles.clone()).unwrap();
+    assert_eq!(allocation.whole().load(nibbles.shape()), Ok(nibbles));
 }
 
 #[test]

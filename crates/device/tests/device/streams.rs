@@ -134,8 +134,7 @@ fn callbacks_that_wait_for_each_other_fail() {
 #[test]
 fn every_way_of_stopping_ends_the_work_and_tells_each_callback() {
     type Stop = fn(&Stream);
-    let ways: [(Stop, &str); 3] = [
-        (|stream| stream.cancel(invalid!("enough")), "enough"),
+    let ways: [(Stop, &str); 2] = [
         (|stream| stream.device().shut_down(), "TPU 0 was shut down"),
         (|stream| stream.device().scheduler().shut_down(), "cancelled"),
     ];

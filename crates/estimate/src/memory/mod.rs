@@ -10,6 +10,7 @@ mod schedule;
 mod tests;
 
 use std::cmp::Reverse;
+use std::fmt;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -44,6 +45,16 @@ pub enum BufferKind {
     Temporary,
 }
 
+impl fmt::Display for BufferKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Argument(index) => write!(f, "argument {index}"),
+            Self::Output(index) => write!(f, "output {index}"),
+            Self::Temporary => f.write_str("temporary"),
+        }
+    }
+}
+
 /// A buffer in HBM.
 #[derive(Clone, Debug)]
 pub struct BufferUse {
@@ -62,8 +73,6 @@ pub struct MemoryEstimate {
     pub unavoidable_temporaries: u64,
     /// The largest of the buffers that are in HBM at the peak, in descending order.
     pub largest: Vec<BufferUse>,
-    /// The HBM in use at each op of the schedule. The body of a loop is there once.
-    pub profile: Vec<u64>,
 }
 
 /// Whether a program fits in some amount of HBM.
@@ -109,13 +118,11 @@ impl MemoryEstimate {
         let buffers = assign::assign(module, main);
         let (in_hbm, on_host) = (buffers.temporaries_by_step(true), buffers.temporaries_by_step(false));
         let (peak_step, &peak) = in_hbm.iter().enumerate().max_by_key(|&(_, bytes)| bytes).unwrap_or((0, &0));
-        let hbm = Footprint::new(module, true, peak);
         Self {
-            hbm,
+            hbm: Footprint::new(module, true, peak),
             host: Footprint::new(module, false, on_host.into_iter().max().unwrap_or(0)),
             unavoidable_temporaries: buffers.most_needed_at_once(),
             largest: largest(module, &buffers, peak_step),
-            profile: in_hbm.iter().map(|bytes| bytes.saturating_add(hbm.boundary())).collect(),
         }
     }
 

@@ -50,11 +50,11 @@ fn an_estimate_that_another_schedule_might_beat_is_given_its_error() {
 
 #[test]
 fn an_op_that_frees_memory_runs_early() {
-    let sorts = (0..4).map(|i| format!("s{i} = MAT dot(x, x), DOT "));
+    let squares = (0..4).map(|i| format!("s{i} = MAT dot(x, x), DOT "));
     let uses = (0..4).map(|i| format!("u{i} = f32[512,2] slice(s{i}), slice={{[0:512], [0:2]}} "));
     let products = (0..4)
         .map(|i| format!("p{i} = f32[2,2] dot(u{i}, u{i}), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}} "));
-    let body: String = sorts.chain(uses).chain(products).collect();
+    let body: String = squares.chain(uses).chain(products).collect();
     assert_eq!(
         summed(&format!("{body} y = f32[8,2] concatenate(p0, p1, p2, p3), dimensions={{0}}")).hbm.temporaries,
         MIB

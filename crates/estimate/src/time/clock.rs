@@ -8,29 +8,38 @@ use super::Timing;
 /// A path keeps the order of so many blocks. Its counts stay exact.
 const MAX_ORDER: usize = 1 << 14;
 
-/// How often each block of a program ran, by its number.
+/// How much a block has run.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Visit {
+    pub count: f64,
+    /// Its time as a multiple of the estimate for one run. That is the count, except for a kernel, which times itself.
+    pub weight: f64,
+}
+
+/// By the number of each block of a program.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Visits(pub(super) Vec<f64>);
+pub struct Visits(pub(super) Vec<Visit>);
 
 impl Visits {
-    pub(super) fn of(&self, block: usize) -> f64 {
-        self.0.get(block).copied().unwrap_or(0.0)
+    pub(super) fn of(&self, block: usize) -> Visit {
+        self.0.get(block).copied().unwrap_or_default()
     }
 
-    pub(super) fn add(&mut self, block: usize, times: f64) {
-        self.0.resize(self.0.len().max(block + 1), 0.0);
-        self.0[block] += times;
+    pub(super) fn add(&mut self, block: usize, Visit { count, weight }: Visit) {
+        self.0.resize(self.0.len().max(block + 1), Visit::default());
+        self.0[block].count += count;
+        self.0[block].weight += weight;
     }
 
     /// The time spent in these blocks.
     pub(super) fn seconds(&self, timing: &Timing, blocks: Range<usize>) -> f64 {
-        blocks.map(|block| self.of(block) * timing.blocks[block].seconds).sum()
+        blocks.map(|block| self.of(block).weight * timing.blocks[block].seconds).sum()
     }
 }
 
 impl AddAssign<&Self> for Visits {
     fn add_assign(&mut self, other: &Self) {
-        other.0.iter().enumerate().for_each(|(block, &times)| self.add(block, times));
+        other.0.iter().enumerate().for_each(|(block, &visit)| self.add(block, visit));
     }
 }
 
@@ -109,7 +118,7 @@ impl<'a> Clock<'a> {
     fn advance(&mut self, block: u32, weight: f64) {
         self.seconds += weight * self.estimate(block);
         if let Some(path) = &mut self.path {
-            path.visits.add(block as usize, weight);
+            path.visits.add(block as usize, Visit { count: 1.0, weight });
             if path.order.len() < MAX_ORDER {
                 path.order.push((block, weight as f32));
             }

@@ -11,23 +11,6 @@ use simtpu_ir::{
 use super::trips::trip_count;
 use super::{Rates, Work};
 
-impl Rates {
-    /// What a core spends between two steps of a grid, with no unit at work.
-    pub fn grid_step_seconds(&self) -> f64 {
-        self.chip.pace.grid_step_cycles / self.chip.clock_hz
-    }
-
-    /// A kernel's DMA of so many bytes, to another device or not.
-    pub fn dma(&self, bytes: f64, is_remote: bool) -> Work {
-        let pace = &self.chip.pace;
-        if !is_remote {
-            return self.hbm(bytes) + Work::latency(pace.dma_seconds);
-        }
-        let link_seconds = bytes / (self.chip.link_bytes_per_second * pace.link_efficiency);
-        Work { link_seconds, link_bytes: bytes, ..Work::latency(pace.hop_seconds) }
-    }
-}
-
 pub(super) fn cost(device: &Rates, kernel: &PallasKernel) -> (f64, Work) {
     let sizes: Vec<f64> = kernel.grid.iter().map(|axis| axis.size.unwrap_or(1) as f64).collect();
     let is_shared_out =

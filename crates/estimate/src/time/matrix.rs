@@ -8,6 +8,9 @@ use super::{Rates, Work};
 /// Rows stream through the unit a register at a time.
 const SUBLANES: f64 = 8.0;
 
+/// An f64 is a pair of f32, which makes four products of six passes. Presumed.
+const DOUBLE_PASSES: f64 = 24.0;
+
 /// In a longer window, this many evenly spaced taps stand for the others.
 const SAMPLED_TAPS: usize = 1024;
 
@@ -102,9 +105,6 @@ impl Rates {
         real_passes * types.iter().map(|element| if element.is_complex() { 2.0 } else { 1.0 }).product::<f64>()
     }
 }
-
-/// An f64 is a pair of f32, which makes four products of six passes. Presumed.
-const DOUBLE_PASSES: f64 = 24.0;
 
 /// `None` where the operands' types decide.
 fn passes_of_algorithm(algorithm: DotAlgorithm) -> Option<f64> {

@@ -23,7 +23,7 @@ use simtpu_array::ArrayShape;
 use simtpu_ir::{Func, Module, NodeInfo};
 use simtpu_topology::Slice;
 
-pub use self::clock::{Clock, Path, Reading, Visits};
+pub use self::clock::{Clock, Path, Reading, Visit, Visits};
 pub use self::rates::Rates;
 pub use self::timeline::Event;
 pub use self::work::{Bound, Work};
@@ -33,6 +33,7 @@ pub use self::work::{Bound, Work};
 pub struct Timing {
     rates: Rates,
     blocks: Vec<Block>,
+    /// Loops by their trip counts, or once where only a run can tell. Of a conditional, the slowest branch.
     expected: Visits,
 }
 
@@ -94,9 +95,10 @@ impl Timing {
     pub fn new(module: &Module, main: &Func, slice: &Slice, devices: &[usize]) -> Self {
         let rates = Rates::new(slice.chip(), slice.cores_per_device());
         let blocks = blocks::of_program(module, main, rates, torus::Torus::new(slice, rates, module.grid, devices));
-        let mut expected = Visits(vec![1.0]);
-        for (number, block) in blocks.iter().enumerate().skip(1) {
-            expected.add(number, expected.of(block.parent) * block.repeats);
+        let mut expected = Visits::default();
+        for (number, block) in blocks.iter().enumerate() {
+            let count = if number == 0 { 1.0 } else { expected.of(block.parent).count * block.repeats };
+            expected.add(number, Visit { count, weight: count });
         }
         Self { rates, blocks, expected }
     }
@@ -105,20 +107,15 @@ impl Timing {
         self.rates
     }
 
-    /// The time of one run that makes the [`Self::expected_visits`].
+    /// The time of one run, as far as the program alone tells.
     pub fn seconds(&self) -> f64 {
         self.expected.seconds(self, 0..self.blocks.len())
     }
 
-    /// Loops by their trip counts, or once where only a run can tell. Of a conditional, the slowest branch.
-    pub fn expected_visits(&self) -> &Visits {
-        &self.expected
-    }
-
     /// Each op that these visits run, and how often. Loops and conditionals are left out for the ops inside them.
-    pub fn ops<'a>(&'a self, visits: &'a Visits) -> impl Iterator<Item = (&'a OpTime, f64)> {
-        let visited = self.blocks.iter().zip(&visits.0).filter(|&(_, &times)| times > 0.0);
-        let ops = visited.flat_map(|(block, &times)| block.ops.iter().map(move |op| (op, times)));
+    pub fn ops<'a>(&'a self, visits: &'a Visits) -> impl Iterator<Item = (&'a OpTime, Visit)> {
+        let visited = self.blocks.iter().zip(&visits.0).filter(|(_, visit)| visit.count > 0.0);
+        let ops = visited.flat_map(|(block, &visit)| block.ops.iter().map(move |op| (op, visit)));
         ops.filter(|(op, _)| op.blocks.is_empty())
     }
 

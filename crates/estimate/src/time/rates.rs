@@ -35,6 +35,26 @@ impl Rates {
         Work { hbm_seconds, hbm_bytes: bytes, ..Work::default() }
     }
 
+    /// A kernel's DMA of so many bytes, to another device or not.
+    pub fn dma(&self, bytes: f64, is_remote: bool) -> Work {
+        let pace = &self.chip.pace;
+        match is_remote {
+            true => self.link(bytes) + Work::latency(pace.hop_seconds),
+            false => self.hbm(bytes) + Work::latency(pace.dma_seconds),
+        }
+    }
+
+    /// What a core spends between two steps of a kernel's grid, with no unit at work.
+    pub fn grid_step_seconds(&self) -> f64 {
+        self.chip.pace.grid_step_cycles / self.chip.clock_hz
+    }
+
+    /// Sending so many bytes over one link.
+    pub(super) fn link(&self, bytes: f64) -> Work {
+        let link_seconds = bytes / (self.chip.link_bytes_per_second * self.chip.pace.link_efficiency);
+        Work { link_seconds, link_bytes: bytes, ..Work::default() }
+    }
+
     /// Moving so many bytes between HBM and the host.
     pub(super) fn host(&self, bytes: f64) -> Work {
         let host_seconds = bytes / self.chip.host_bytes_per_second;

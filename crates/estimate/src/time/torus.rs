@@ -84,9 +84,8 @@ impl<'a> Torus<'a> {
             _ => (operand_bytes.max(result_bytes), route.load),
         };
         let sent = if matches!(op, Op::CollectivePermute(_)) { 1.0 } else { remote_share(route.members) };
-        let (chip, pace) = (self.rates.chip, &self.rates.chip.pace);
-        let seconds_per_byte =
-            load / (chip.link_bytes_per_second * pace.link_efficiency) + route.network_load / NETWORK_BYTES_PER_SECOND;
+        let pace = &self.rates.chip.pace;
+        let seconds_per_byte = self.rates.link(load).link_seconds + route.network_load / NETWORK_BYTES_PER_SECOND;
         let work = Work {
             link_seconds: rounds * bytes * seconds_per_byte,
             link_bytes: rounds * bytes * sent,
@@ -98,13 +97,8 @@ impl<'a> Torus<'a> {
 
     /// A send to a neighbour.
     pub fn send(&self, bytes: f64) -> Work {
-        let (chip, pace) = (self.rates.chip, &self.rates.chip.pace);
-        Work {
-            link_seconds: bytes / (chip.link_bytes_per_second * pace.link_efficiency),
-            link_bytes: bytes,
-            latency_seconds: pace.dma_seconds + pace.hop_seconds,
-            ..self.rates.hbm(bytes)
-        }
+        let pace = &self.rates.chip.pace;
+        self.rates.hbm(bytes) + self.rates.link(bytes) + Work::latency(pace.dma_seconds + pace.hop_seconds)
     }
 
     /// Patterns that name no valid cores cost nothing: the planner refuses them.

@@ -96,7 +96,7 @@ pub enum Bound {
 }
 
 impl Bound {
-    pub const ALL: [Self; 6] = [Self::Matrix, Self::Vector, Self::Hbm, Self::Link, Self::Host, Self::Latency];
+    const ALL: [Self; 6] = [Self::Matrix, Self::Vector, Self::Hbm, Self::Link, Self::Host, Self::Latency];
 
     pub fn name(self) -> &'static str {
         match self {

@@ -5,8 +5,8 @@ mod plot;
 mod units;
 
 use self::html::{Column, Html, html, table};
-use self::units::{bytes, percent, seconds, share};
-use crate::{Buffer, Op, Program, Report, Split};
+use self::units::{bytes, percent, seconds};
+use crate::{Buffer, Op, Program, Report, Split, share};
 
 pub(crate) fn render(report: &Report) -> String {
     let body = [

@@ -1,8 +1,8 @@
 //! HBM over time, as an SVG.
 
 use super::html::{Html, html};
-use super::units::{bytes, seconds, share};
-use crate::{Hbm, Sample};
+use super::units::{bytes, seconds};
+use crate::{Hbm, Sample, share};
 
 const WIDTH: f64 = 720.0;
 const HEIGHT: f64 = 190.0;

@@ -19,11 +19,6 @@ pub(super) fn percent(share: f64) -> String {
     format!("{:.*}%", usize::from(share > 0.0 && share < 0.0995), 100.0 * share)
 }
 
-/// Zero where there is no whole.
-pub(super) fn share(part: f64, whole: f64) -> f64 {
-    if whole > 0.0 { part / whole } else { 0.0 }
-}
-
 /// Three digits, which is more than an estimate deserves.
 fn figure(value: f64, unit: &str) -> String {
     let decimals = [99.95, 9.995].into_iter().filter(|&limit| value < limit).count();

@@ -93,8 +93,8 @@ fn uses(executable: &Executable) -> impl Iterator<Item = BufferUse> {
 
 fn describe(program: &str, BufferUse { kind, shape, origin }: &BufferUse) -> Buffer {
     let (kind, name) = match kind {
-        BufferKind::Argument(index) => ("argument", format!("argument {index}")),
-        BufferKind::Output(index) => ("output", format!("output {index}")),
+        BufferKind::Argument(_) => ("argument", kind.to_string()),
+        BufferKind::Output(_) => ("output", kind.to_string()),
         BufferKind::Temporary => ("temporary", origin.as_ref().map_or("temporary", |(op, _)| op).into()),
     };
     let (scope, source) = origin.as_ref().map(|(_, info)| super::programs::whereabouts(info)).unwrap_or_default();

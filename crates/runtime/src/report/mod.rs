@@ -3,14 +3,15 @@
 //! A host may die without a word, so the file is rewritten as the run goes, as often as a small share of the time allows.
 
 mod buffers;
+mod process;
 mod programs;
 
 use std::collections::VecDeque;
+use std::env;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
-use std::{env, process};
 
 use parking_lot::Mutex;
 use simtpu_array::BufferShape;
@@ -19,7 +20,10 @@ use simtpu_report::{Hbm, Report, ReportFile, Sample, Slice, Timeline, VERSION};
 use simtpu_status::{Code, Context, Error, Result};
 
 use self::buffers::Buffers;
-use crate::{Executable, Recorder, Settings};
+pub(crate) use self::process::warn;
+pub use self::process::{finish_reports, report_error};
+use crate::record::Recorder;
+use crate::{Executable, Settings};
 
 /// When the job began, in nanoseconds since 1970. Reports from since then are those of its other processes.
 pub const JOB_START_VARIABLE: &str = "SIMTPU_JOB_START";
@@ -27,8 +31,6 @@ pub const JOB_START_VARIABLE: &str = "SIMTPU_JOB_START";
 const WRITING_ALLOWANCE: (Duration, u32) = (Duration::from_millis(250), 50);
 /// The latest errors that are kept, and as many warnings.
 const MOST_NOTICES: usize = 16;
-
-static OPEN: Mutex<Vec<Weak<Reporter>>> = Mutex::new(Vec::new());
 
 /// A process that was not told when its job began is the job.
 static JOB_START: LazyLock<SystemTime> = LazyLock::new(|| {
@@ -44,8 +46,8 @@ pub(crate) struct Reporter {
     notes: Mutex<Notes>,
     /// `None` once the report is finished.
     output: Mutex<Option<Output>>,
-    /// A child of `fork` inherits the reporter, and must leave the file to its parent.
-    process: u32,
+    /// The process that opened it. A child of `fork` inherits the reporter, and must leave the file to its parent.
+    owner: u32,
 }
 
 #[derive(Default)]
@@ -72,10 +74,8 @@ impl Reporter {
         }
         let output = Output { file, opened: Instant::now(), spent: Duration::ZERO, has_failed: false };
         let (devices, notes, output) = (devices.into(), Mutex::default(), Mutex::new(Some(output)));
-        let reporter = Arc::new(Self { blank, devices, recorder, notes, output, process: process::id() });
-        let mut open = OPEN.lock();
-        open.retain(|reporter| reporter.strong_count() > 0);
-        open.push(Arc::downgrade(&reporter));
+        let reporter = Arc::new(Self { blank, devices, recorder, notes, output, owner: std::process::id() });
+        process::register(&reporter);
         Ok(reporter)
     }
 
@@ -100,26 +100,42 @@ impl Reporter {
             Code::ResourceExhausted => format!("RESOURCE_EXHAUSTED: {error}"),
             _ => error.to_string(),
         };
-        if remember(&mut self.notes.lock().errors, notice) {
-            // Many hosts abort on an error.
-            self.output.lock().iter_mut().for_each(|output| self.write(output, false));
+        let is_new = remember(&mut self.notes.lock().errors, notice);
+        // Many hosts abort on an error.
+        if is_new
+            && let Some(output) = self.own_output()
+            && let Some(output) = &mut *output.lock()
+        {
+            self.write(output, false);
         }
+    }
+
+    fn note_warning(&self, warning: &str) {
+        remember(&mut self.notes.lock().warnings, warning.into());
     }
 
     /// Writes the report for the last time, and lets go of the file.
     pub fn finish(&self) {
-        if self.process == process::id() {
-            self.output.lock().take().iter_mut().for_each(|output| self.write(output, true));
+        // The lock is held until the file is written, so that the process cannot end halfway.
+        if let Some(mut held) = self.own_output().map(Mutex::lock)
+            && let Some(mut output) = held.take()
+        {
+            self.write(&mut output, true);
         }
     }
 
     fn update(&self) {
         let (at_first, parts) = WRITING_ALLOWANCE;
-        if let Some(Some(output)) = self.output.try_lock().as_deref_mut()
+        if let Some(mut held) = self.own_output().and_then(Mutex::try_lock)
+            && let Some(output) = &mut *held
             && output.spent < at_first + output.opened.elapsed() / parts
         {
             self.write(output, false);
         }
+    }
+
+    fn own_output(&self) -> Option<&Mutex<Option<Output>>> {
+        (self.owner == std::process::id()).then_some(&self.output)
     }
 
     /// A file that cannot be written is logged, since the run itself is sound.
@@ -161,26 +177,6 @@ impl Drop for Reporter {
 /// For a launcher: checks the report's path, and puts a report of nothing in the place of an earlier job's.
 pub fn begin_report(path: &Path, settings: &Settings) -> Result<()> {
     claim(path, SystemTime::now(), &Report { finished: true, ..blank_report(settings) }).map(drop)
-}
-
-/// Finishes the reports of the platforms that are still open, as the process ends.
-pub fn finish_reports() {
-    open_reporters().iter().for_each(|reporter| reporter.finish());
-}
-
-/// Adds an error that belongs to no one platform to all reports.
-pub fn report_error(error: &Error) {
-    open_reporters().iter().for_each(|reporter| reporter.note_error(error));
-}
-
-/// Logs a warning, and adds it to all reports.
-pub(crate) fn warn(message: String) {
-    tracing::warn!("{message}");
-    open_reporters().iter().for_each(|reporter| _ = remember(&mut reporter.notes.lock().warnings, message.clone()));
-}
-
-fn open_reporters() -> Vec<Arc<Reporter>> {
-    OPEN.lock().iter().filter_map(Weak::upgrade).collect()
 }
 
 fn claim(path: &Path, job_start: SystemTime, report: &Report) -> Result<ReportFile> {

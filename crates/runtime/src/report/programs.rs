@@ -1,19 +1,33 @@
 //! The report's times, from the record of runs.
 
 use rustc_hash::FxHashMap;
-use simtpu_estimate::{Bound, OpTime, Work};
+use simtpu_estimate::{Bound, OpTime, Visit, Work};
 use simtpu_ir::NodeInfo;
-use simtpu_report::{Op, Program, Report, Split, Utilisation};
+use simtpu_report::{Op, Program, Report, Split, Utilisation, share};
 
 use super::buffers::Buffers;
-use crate::ProgramRecord;
+use crate::record::ProgramRecord;
 
 const MOST_PROGRAMS: usize = 500;
 const MOST_OPS: usize = 16;
 const MOST_COLLECTIVES_OR_KERNELS: usize = 100;
 
-/// An op, with its program and how often it ran.
-type Counted<'a> = (&'a OpTime, &'a ProgramRecord, f64);
+/// An op, over all the runs of its program.
+struct Total<'a> {
+    op: &'a OpTime,
+    program: &'a str,
+    visit: Visit,
+}
+
+impl Total<'_> {
+    fn seconds(&self) -> f64 {
+        self.op.seconds * self.visit.weight
+    }
+
+    fn work(&self) -> Work {
+        self.op.work * self.visit.weight
+    }
+}
 
 pub(super) fn fill(report: &mut Report, records: &[ProgramRecord], buffers: &Buffers) {
     let mut busy_seconds = FxHashMap::<usize, f64>::default();
@@ -26,10 +40,11 @@ pub(super) fn fill(report: &mut Report, records: &[ProgramRecord], buffers: &Buf
 
     let records = merge_single_device_runs(records);
     report.programs = records.iter().take(MOST_PROGRAMS).map(|record| program(record, buffers)).collect();
-    let mut ops: Vec<Counted> = records.iter().flat_map(counted_ops).collect();
-    ops.sort_by(|(a, _, a_count), (b, _, b_count)| (b.seconds * b_count).total_cmp(&(a.seconds * a_count)));
-    let list =
-        |most, is_listed: fn(&OpTime) -> bool| ops.iter().filter(|op| is_listed(op.0)).take(most).map(op).collect();
+    let mut ops: Vec<_> = records.iter().flat_map(totals).collect();
+    ops.sort_by(|a, b| b.seconds().total_cmp(&a.seconds()));
+    let list = |most, is_listed: fn(&OpTime) -> bool| {
+        ops.iter().filter(|total| is_listed(total.op)).take(most).map(op).collect()
+    };
     report.ops = list(MOST_OPS, |_| true);
     report.collectives = list(MOST_COLLECTIVES_OR_KERNELS, |op| op.group_size.is_some());
     report.kernels = list(MOST_COLLECTIVES_OR_KERNELS, |op| op.category == OpTime::KERNEL);
@@ -60,14 +75,22 @@ fn merge_single_device_runs(records: &[ProgramRecord]) -> Vec<ProgramRecord> {
     merged
 }
 
-fn counted_ops(record: &ProgramRecord) -> impl Iterator<Item = Counted<'_>> {
-    record.timing.ops(&record.visits).map(move |(op, count)| (op, record, count))
+fn totals(record: &ProgramRecord) -> impl Iterator<Item = Total<'_>> {
+    record.timing.ops(&record.visits).map(|(op, visit)| Total { op, program: &record.name, visit })
 }
 
 fn program(record: &ProgramRecord, buffers: &Buffers) -> Program {
     let mut split = Split::default();
-    for (op, _, count) in counted_ops(record) {
-        *part(&mut split, op.bound).1 += op.seconds * count;
+    for total in totals(record) {
+        let part = match total.op.bound {
+            Bound::Matrix => &mut split.matrix,
+            Bound::Vector => &mut split.vector,
+            Bound::Hbm => &mut split.hbm,
+            Bound::Link => &mut split.interconnect,
+            Bound::Host => &mut split.host,
+            Bound::Latency => &mut split.latency,
+        };
+        *part += total.seconds();
     }
     let (bound_by, _) = split.parts().into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
     Program {
@@ -83,15 +106,15 @@ fn program(record: &ProgramRecord, buffers: &Buffers) -> Program {
     }
 }
 
-/// The format's name for a bound, and its part of a split.
-fn part(split: &mut Split, bound: Bound) -> (&'static str, &mut f64) {
+/// The format's name for a bound.
+fn name_of(bound: Bound) -> &'static str {
     match bound {
-        Bound::Matrix => ("matrix", &mut split.matrix),
-        Bound::Vector => ("vector", &mut split.vector),
-        Bound::Hbm => ("hbm", &mut split.hbm),
-        Bound::Link => ("interconnect", &mut split.interconnect),
-        Bound::Host => ("host", &mut split.host),
-        Bound::Latency => ("latency", &mut split.latency),
+        Bound::Matrix => "matrix",
+        Bound::Vector => "vector",
+        Bound::Hbm => "hbm",
+        Bound::Link => "interconnect",
+        Bound::Host => "host",
+        Bound::Latency => "latency",
     }
 }
 
@@ -100,11 +123,10 @@ fn utilisation(records: &[ProgramRecord]) -> Utilisation {
     let (mut work, mut seconds, mut peak_flops) = (Work::default(), 0.0, 0.0);
     for record in records {
         let devices = record.devices.len() as f64;
-        work += counted_ops(record).map(|(op, _, count)| op.work * count).sum::<Work>() * devices;
+        work += totals(record).map(|total| total.work()).sum::<Work>() * devices;
         seconds += record.seconds * devices;
         peak_flops += record.seconds * devices * record.timing.rates().peak_flops_per_second();
     }
-    let share = |part: f64, whole: f64| if whole > 0.0 { part / whole } else { 0.0 };
     let busy = |unit| share(unit, seconds).min(1.0);
     Utilisation {
         peak_flops: share(work.matrix_flops, peak_flops),
@@ -115,21 +137,22 @@ fn utilisation(records: &[ProgramRecord]) -> Utilisation {
     }
 }
 
-fn op(&(op, record, count): &Counted) -> Op {
+fn op(total: &Total) -> Op {
+    let (&Total { op, program, visit }, work) = (total, total.work());
     let (scope, source) = whereabouts(&op.info);
     Op {
-        program: record.name.clone(),
+        program: program.into(),
         name: op.name.clone(),
         kind: op.category.into(),
         shape: op.shape.to_string(),
         scope,
         source,
-        count: count.round() as u64,
-        estimated_seconds: op.seconds * count,
-        overlapped_seconds: (op.duration - op.seconds).max(0.0) * count,
-        bound_by: part(&mut Split::default(), op.bound).0.into(),
-        hbm_bytes: (op.work.hbm_bytes * count) as u64,
-        interconnect_bytes: (op.work.link_bytes * count) as u64,
+        count: visit.count as u64,
+        estimated_seconds: total.seconds(),
+        overlapped_seconds: (op.duration - op.seconds).max(0.0) * visit.weight,
+        bound_by: name_of(op.bound).into(),
+        hbm_bytes: work.hbm_bytes as u64,
+        interconnect_bytes: work.link_bytes as u64,
         group_size: op.group_size,
     }
 }

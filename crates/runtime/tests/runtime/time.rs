@@ -85,7 +85,7 @@ fn a_timeline_of_a_long_loop_is_cut_but_ends_on_time() {
     let recording = recorder.snapshot();
     let (program, run) = (&recording.programs[0], &recording.runs[0]);
     let cosines = program.timing.ops(&program.visits).find(|(op, _)| op.work.transcendentals > 0.0).unwrap();
-    assert_eq!(cosines.1, 10_000.0);
+    assert_eq!((cosines.1.count, cosines.1.weight), (10_000.0, 10_000.0));
 
     let events = program.timing.timeline(&run.path);
     let shown = events.iter().filter(|event| event.op.name == cosines.0.name).count();
@@ -107,7 +107,7 @@ fn the_ops_of_random_programs_fill_their_runs() {
     let recording = recorder.snapshot();
     for run in &recording.runs {
         let (timing, seconds) = (&recording.programs[run.program].timing, run.elapsed.as_secs_f64());
-        assert_close(timing.ops(&run.path.visits).map(|(op, times)| op.seconds * times).sum(), seconds);
+        assert_close(timing.ops(&run.path.visits).map(|(op, visit)| op.seconds * visit.weight).sum(), seconds);
         let events = timing.timeline(&run.path);
         let leaves = events.iter().filter(|event| !matches!(event.op.category, "while" | "conditional"));
         assert_close(leaves.map(|event| event.op.seconds).sum(), seconds);
