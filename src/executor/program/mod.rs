@@ -11,9 +11,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prost::Message;
-use simtpu_array::{BufferShape, Tree};
 use simtpu_hlo::proto::{HloProto, decode};
-use simtpu_runtime::{Executable, Part};
+use simtpu_runtime::{Executable, Footprint, Part};
 use simtpu_status::{Result, ensure, error, invalid};
 
 use self::info::{Blob, ProgramResponse};
@@ -140,10 +139,9 @@ pub extern "C" fn TpuProgram_GetProgramSize(program: *const XLA_TpuProgram) -> i
 pub extern "C" fn TpuProgram_LogProgramMemorySummary(program: *const XLA_TpuProgram) -> bool {
     or_log(false, || {
         let executable = &compiled(program)?.executable;
-        let arguments: u64 = executable.parameters().iter().flat_map(Tree::leaves).map(BufferShape::device_bytes).sum();
-        let result: u64 = executable.result().leaves().map(BufferShape::device_bytes).sum();
+        let Footprint { arguments, outputs, .. } = executable.memory().hbm;
         let (name, code) = (executable.name(), executable.code_size());
-        tracing::info!("`{name}` takes {code} bytes, its arguments {arguments} and its result {result}");
+        tracing::info!("`{name}` takes {code} bytes, its arguments {arguments} and its result {outputs}");
         Ok(true)
     })
 }
