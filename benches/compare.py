@@ -34,13 +34,6 @@ def measure(backends: list[dict[str, str]], rounds: int, *what: str) -> list[Fig
     ]
 
 
-def measure_both(rounds: int, *what: str) -> tuple[Figures, Figures]:
-    ours, theirs = measure([SIMTPU, XLA_CPU], rounds, *what)
-    if not math.isclose(ours["value"], theirs["value"], rel_tol=TOLERANCE):
-        sys.exit(f"{what[-1]} gives {ours['value']} on simtpu, but {theirs['value']} on XLA CPU")
-    return ours, theirs
-
-
 def print_header(*cells: str) -> None:
     print()
     print_row(*cells)
@@ -55,7 +48,9 @@ def compare_workloads(names: list[str], rounds: int) -> dict[str, list[float]]:
     print_header("Workload", *map(str.capitalize, FIGURES), "XLA CPU's run")
     rows = {}
     for name in names:
-        ours, theirs = measure_both(rounds, "workload", name)
+        ours, theirs = measure([SIMTPU, XLA_CPU], rounds, "workload", name)
+        if not math.isclose(ours["value"], theirs["value"], rel_tol=TOLERANCE):
+            sys.exit(f"{name} gives {ours['value']} on simtpu, but {theirs['value']} on XLA CPU")
         rows[name] = [theirs[figure] / ours[figure] for figure in FIGURES]
         print_row(name, *rows[name], f"{theirs['run'] * 1e3:.1f} ms")
     means = [statistics.geometric_mean(column) for column in zip(*rows.values(), strict=True)]
@@ -64,10 +59,11 @@ def compare_workloads(names: list[str], rounds: int) -> dict[str, list[float]]:
 
 
 def compare_eager_ops(rounds: int) -> None:
-    ours, theirs = measure_both(rounds, "eager")
+    (times,) = measure([SIMTPU], rounds, "eager")
     print_header("A small eager op", "Ratio", "XLA CPU's time")
     for figure in ("first use", "cached"):
-        print_row(figure.capitalize(), theirs[figure] / ours[figure], f"{theirs[figure] * 1e6:.0f} us")
+        ours, theirs = times[f"simtpu {figure}"], times[f"XLA CPU {figure}"]
+        print_row(figure.capitalize(), theirs / ours, f"{theirs * 1e6:.0f} us")
 
 
 def compare_depths(rounds: int) -> None:

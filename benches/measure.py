@@ -1,7 +1,8 @@
 """Take one measurement on the default backend, and print it as JSON. `compare.py` starts a process for each."""
 
+import collections
+import itertools
 import json
-import math
 import resource
 import statistics
 import sys
@@ -43,19 +44,26 @@ def workload(name: str) -> Figures:
 
 
 def eager() -> Figures:
-    """Each op meets shapes that it has not seen, and then the same ones again. All of JAX's work is included."""
-    first, cached, total = [], [], 0.0
-    for rows in (2, 3, 5, 7):
-        x = jax.block_until_ready(jnp.asarray(np.linspace(0.5, 2, rows * 8, dtype=np.float32).reshape(rows, 8)))
-        for op in workloads.EAGER_OPS:
-            seconds, result = timed(op, x)
-            first.append(seconds)
-            cached.append(statistics.median(timed(op, x)[0] for _ in range(200)))
-            total += math.fabs(np.asarray(result).sum())
-    # The first shape also pays for JAX's imports.
-    warm = slice(len(workloads.EAGER_OPS), None)
-    mean = statistics.geometric_mean
-    return {"first use": mean(first[warm]), "cached": mean(cached[warm]), "value": total}
+    """Both backends take turns in this process, as the machine's speed drifts by more than these times differ."""
+    devices = {"simtpu": jax.devices("tpu")[0], "XLA CPU": jax.devices("cpu")[0]}
+    new_sizes = itertools.count(2)
+
+    def operand(rows: int, device: Any) -> jax.Array:
+        values = np.linspace(0.5, 2, rows * 8, dtype=np.float32).reshape(rows, 8)
+        return jax.block_until_ready(jax.device_put(values, device))
+
+    # Each of them has a median for each op.
+    figures = collections.defaultdict(list)
+    for op in workloads.EAGER_OPS:
+        known = {backend: operand(1, device) for backend, device in devices.items()}
+        np.testing.assert_allclose(*(op(x) for x in known.values()), rtol=0.02)
+        readings = collections.defaultdict(list)
+        for _, (backend, device) in itertools.product(range(5), devices.items()):
+            readings[f"{backend} first use"].append(timed(op, operand(next(new_sizes), device))[0])
+            readings[f"{backend} cached"] += [timed(op, known[backend])[0] for _ in range(100)]
+        for figure, seconds in readings.items():
+            figures[figure].append(statistics.median(seconds))
+    return {figure: statistics.geometric_mean(medians) for figure, medians in figures.items()}
 
 
 def depth(layers: str) -> Figures:
