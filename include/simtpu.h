@@ -1089,16 +1089,21 @@ void TpuProfiler_Create(struct TpuProfiler **profiler, struct TF_Status *status)
 /** Frees a session. */
 void TpuProfiler_Destroy(struct TpuProfiler *profiler);
 
-/** Starts a session that is not running. */
+/** Starts a session that is not running. It sees the programs that every platform of the process runs. */
 void TpuProfiler_Start(struct TpuProfiler *profiler, struct TF_Status *status);
 
 /** Stops a running session. */
 void TpuProfiler_Stop(struct TpuProfiler *profiler, struct TF_Status *status);
 
-/** Reports an empty trace, of size 0. */
+/**
+ * Gives the trace of a stopped session, as a serialized `tensorflow.profiler.XSpace`.
+ *
+ * With a null `buffer`, this only sets `size_in_bytes`. Otherwise that is the buffer's room, and becomes the size of
+ * the trace, which the session then forgets.
+ */
 void TpuProfiler_CollectData(struct TpuProfiler *profiler,
                              struct TF_Status *status,
-                             uint8_t *_buffer,
+                             uint8_t *buffer,
                              size_t *size_in_bytes);
 
 /** An empty program, to load a serialized one into. */
@@ -1917,7 +1922,7 @@ struct SimTpu_ExecutorApiFn {
   void (*TpuProfiler_DestroyFn)(TpuProfiler *profiler);
   void (*TpuProfiler_StartFn)(TpuProfiler *profiler, TF_Status *status);
   void (*TpuProfiler_StopFn)(TpuProfiler *profiler, TF_Status *status);
-  void (*TpuProfiler_CollectDataFn)(TpuProfiler *profiler, TF_Status *status, uint8_t *_buffer, size_t *size_in_bytes);
+  void (*TpuProfiler_CollectDataFn)(TpuProfiler *profiler, TF_Status *status, uint8_t *buffer, size_t *size_in_bytes);
   void (*TpuEmbeddingEngine_ExecutePartitionerFn)(void *params);
   void (*TpuEmbeddingEngine_ConfigureMemoryFn)(void *params);
   void (*TpuEmbeddingEngine_CollateMemoryFn)(void *params);

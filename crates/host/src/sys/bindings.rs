@@ -1815,7 +1815,7 @@ pub struct SimTpu_ExecutorApiFn {
         unsafe extern "C" fn(
             profiler: *mut TpuProfiler,
             status: *mut TF_Status,
-            _buffer: *mut u8,
+            buffer: *mut u8,
             size_in_bytes: *mut usize,
         ),
     >,
