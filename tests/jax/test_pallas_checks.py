@@ -118,6 +118,19 @@ def test_writing_the_source_of_a_dma_in_flight():
     check_twins(run, 0, "writes .* while a DMA that reads the same elements is in flight")
 
 
+def test_a_masked_store_into_the_target_of_a_dma_in_flight():
+    def run(wrong):
+        def kernel(x_ref, o_ref, semaphore):
+            fetch = pltpu.async_copy(x_ref.at[:4], o_ref.at[:4], semaphore)  # blamed
+            row = lax.broadcasted_iota(jnp.int32, o_ref.shape, 0)
+            pltpu.store(o_ref, x_ref[...], mask=row >= 4 - wrong)  # blamed
+            fetch.wait()
+
+        return call(kernel, DMA, x_spec=ROWS)
+
+    check_twins(run, 0, "writes .* while a DMA that writes the same elements is in flight")
+
+
 def test_a_semaphore_left_non_zero():
     def run(wrong):
         def kernel(x_ref, o_ref, semaphore):

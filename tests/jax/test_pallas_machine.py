@@ -61,6 +61,15 @@ def test_a_scalar_beyond_the_end_of_a_table_reads_as_unwritten():
     np.testing.assert_array_equal(result, [2, 3, np.nan])
 
 
+def test_a_scalar_is_stored_at_the_index_that_it_is():
+    def kernel(o_ref):
+        step = pl.program_id(0)
+        o_ref[step] = step
+
+    steps = np.arange(4, dtype=np.int32)
+    np.testing.assert_array_equal(pl.pallas_call(kernel, like(steps), grid=(4,), out_specs=SMEM)(), steps)
+
+
 def test_windows_of_elements_overlap_and_reach_into_padding():
     def kernel(x_ref, o_ref):
         o_ref[...] = x_ref[:8] + x_ref[8:]

@@ -67,6 +67,17 @@ def test_an_op_means_what_it_does_outside(name):
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
 
 
+def test_an_operand_is_stored_between_the_work_on_it_and_the_store_of_that():
+    def kernel(x_ref, same_ref, doubled_ref):
+        x = x_ref[...]
+        doubled = x + x
+        same_ref[...] = x
+        doubled_ref[...] = doubled
+
+    x = FLOATS[0]
+    np.testing.assert_array_equal(pl.pallas_call(kernel, [jax.ShapeDtypeStruct(x.shape, x.dtype)] * 2)(x), [x, 2 * x])
+
+
 def test_roll():
     x = FLOATS[0]
     np.testing.assert_array_equal(in_kernel(lambda x: pltpu.roll(x, 133, 1), x)(x), np.roll(x, 5, 1))

@@ -116,10 +116,13 @@ impl<'k> Core<'k> {
         if operand.is_last { register.take() } else { register.clone() }.expect("a value is defined before its use")
     }
 
-    /// An s32 operand, which stays in its register.
+    /// An operand, which stays in its register.
+    pub fn peek(&self, operand: Operand) -> &Array {
+        self.registers[operand.register].as_ref().expect("a value is defined before its use")
+    }
+
     pub fn integer(&self, operand: Operand) -> i64 {
-        self.registers[operand.register].as_ref().expect("a value is defined before its use").as_slice::<i32>()[0]
-            .into()
+        self.peek(operand).as_slice::<i32>()[0].into()
     }
 
     pub fn write(&mut self, targets: &[Option<usize>], values: impl IntoIterator<Item = Array>) {

@@ -110,22 +110,18 @@ impl<'k> Core<'k> {
         shared: &mut Shared,
     ) -> Result<()> {
         let (indices, values) = operands.split_at(operands.len() - 1 - usize::from(masked));
-        let (mut value, mask) = (self.read(values[0]), values.get(1).map(|&mask| self.read(mask)));
+        let value = self.peek(values[0]);
         if !shared.host.computes && (self.space(to) != KernelMemory::Smem || value.shape().is_token()) {
             return Ok(());
         }
+        // The place comes first: the value may be an index too, and reading it may empty its register.
         let place = self.part(to, value.dims(), strides, &mut indices.iter().copied(), shared)?;
         place.expect_inside(shared.memory.name(place.cell))?;
-        if let Some(mask) = mask {
-            let (mut merged, size) = (shared.memory.read(&place)?.into_unique()?, value.element().size());
-            let pairs = merged.bytes_mut().chunks_mut(size).zip(value.bytes().chunks(size));
-            pairs
-                .zip(mask.bytes())
-                .filter(|(_, kept)| **kept != 0)
-                .for_each(|((old, new), _)| old.copy_from_slice(new));
-            value = merged;
+        let value = self.read(values[0]);
+        match values.get(1) {
+            Some(&mask) => shared.memory.write_where(&place, &value, self.read(mask).bytes()),
+            None => shared.memory.write(&place, value),
         }
-        shared.memory.write(&place, value)
     }
 
     fn start_dma(&mut self, ends: &Ends, there: Address, at: &'k Instruction, shared: &mut Shared<'k>) -> Result<()> {

@@ -209,7 +209,9 @@ impl Planner<'_> {
 
     /// Whether the group with this root has room for the node, and would run it where it was meant to run.
     fn admits(&self, root: usize, node: &Node) -> bool {
-        let (Some(Some(group)), func) = (self.groups.get(root), self.func) else { return false };
+        // An opaque node has no loop, and may have no result.
+        let group = self.groups.get(root).and_then(Option::as_ref).filter(|group| group.role != Role::Opaque);
+        let (Some(group), func) = (group, self.func) else { return false };
         let root_node = &func.nodes()[root];
         // An update that reads its own array writes a new one, which is no loss if it replaces most of it.
         let rewrites = group.role == Role::Update

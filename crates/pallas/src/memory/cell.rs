@@ -41,7 +41,7 @@ impl Cell {
                 let mut packed = Array::zeroed(shape)?;
                 let (size, bytes) = (packed.element().size(), packed.bytes_mut());
                 let (from, width) = (contents.bytes(), self.shape.element);
-                for_each_piece(place, |element, shift, address| {
+                place.for_each_piece(|element, shift, address| {
                     let piece = Field::at(address, place.piece_bits, width).get(from);
                     Field { element, size, shift, bits: place.piece_bits }.set(bytes, piece);
                 });
@@ -65,7 +65,7 @@ impl Cell {
         let (to, from, size) = (self.contents.insert(contents).bytes_mut(), value.bytes(), shape.element.size());
         match view {
             Some(view) => copy_strided(size, &shape.dims, to, &view, from, &Strided::dense(&shape)),
-            None => for_each_piece(place, |element, shift, address| {
+            None => place.for_each_piece(|element, shift, address| {
                 let piece = Field { element, size, shift, bits: place.piece_bits }.get(from);
                 Field::at(address, place.piece_bits, width).set(to, piece);
             }),
@@ -111,19 +111,6 @@ pub fn crop(array: Array, start: &[usize], dims: &[usize]) -> Result<Array> {
     }
     let view = Strided::dense(array.shape()).starting_at(start);
     Array::from_view(array.shape().with_dims(dims.iter().copied()), array.bytes(), &view)
-}
-
-/// Visits each piece of each element: the element's position, the piece's lowest bit in it, and its address.
-fn for_each_piece(place: &Place, mut visit: impl FnMut(usize, usize, usize)) {
-    let mut first = 0;
-    place.for_each_row(|address, row| {
-        for (index, piece) in place.pieces.offsets().enumerate() {
-            for (column, offset) in row.offsets().enumerate() {
-                visit(first + column, index * place.piece_bits, (address + piece + offset) as usize);
-            }
-        }
-        first += row.len();
-    });
 }
 
 /// Some bits of one element of a dense array. They are whole bytes, or lie in one byte.

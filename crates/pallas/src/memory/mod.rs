@@ -64,7 +64,7 @@ impl<'k> Memory<'k> {
         Place::whole(cell, &self.slots[cell].cell.shape)
     }
 
-    /// For the start and the end of a run, which check nothing.
+    /// Without a check for DMAs in flight.
     pub fn cell(&mut self, cell: CellId) -> &mut Cell {
         &mut self.slots[cell].cell
     }
@@ -78,6 +78,16 @@ impl<'k> Memory<'k> {
     pub fn write(&mut self, place: &Place, value: Array) -> Result<()> {
         self.check(place, Access::Write)?;
         self.slots[place.cell].cell.write(place, value)
+    }
+
+    /// Touches only the elements whose byte in `mask` is set.
+    pub fn write_where(&mut self, place: &Place, value: &Array, mask: &[u8]) -> Result<()> {
+        self.check_with(place, Access::Write, |held| place.overlaps_where(mask, held))?;
+        let cell = self.cell(place.cell);
+        let (mut merged, size) = (cell.read(place)?.into_unique()?, value.element().size());
+        let pairs = merged.bytes_mut().chunks_mut(size).zip(value.bytes().chunks(size));
+        pairs.zip(mask).filter(|(_, set)| **set != 0).for_each(|((old, new), _)| old.copy_from_slice(new));
+        cell.write(place, merged)
     }
 
     /// Makes a cell unwritten.
@@ -119,6 +129,11 @@ impl<'k> Memory<'k> {
     }
 
     fn check(&self, place: &Place, access: Access) -> Result<()> {
+        self.check_with(place, access, |held| held.overlaps(place))
+    }
+
+    /// Fails if a DMA forbids the access. `touches` says whether that reaches a held place which lies near `place`.
+    fn check_with(&self, place: &Place, access: Access, touches: impl Fn(&Place) -> bool) -> Result<()> {
         let Slot { holds, name, .. } = &self.slots[place.cell];
         if holds.is_empty() {
             return Ok(());
@@ -128,7 +143,7 @@ impl<'k> Memory<'k> {
             (access == Access::Write || hold.access == Access::Write)
                 && hold.extent.start < extent.end
                 && extent.start < hold.extent.end
-                && hold.place.overlaps(place)
+                && touches(&hold.place)
         };
         let Some(hold) = holds.iter().find(conflicts) else { return Ok(()) };
         Err(error!(

@@ -23,7 +23,7 @@ pub struct Place {
     pub(super) axes: SmallVec<[Axis; 4]>,
     pub(super) offset: isize,
     /// An element is a piece of `piece_bits` at each of these offsets, lowest first.
-    pub(super) pieces: Axis,
+    pieces: Axis,
     pub(super) piece_bits: usize,
     /// The worst slice that reached outside.
     excess: Option<Box<Excess>>,
@@ -141,10 +141,23 @@ impl Place {
     }
 
     /// Visits the address of each row that exists, in order, with the axis along the row.
-    pub(super) fn for_each_row(&self, mut visit: impl FnMut(isize, &Axis)) {
+    fn for_each_row(&self, mut visit: impl FnMut(isize, &Axis)) {
         let (row, outer) = self.axes.split_last().unwrap_or((&Axis::ONE, &[]));
         for_each_index(&outer.iter().map(Axis::len).collect::<Dims>(), |index| {
             visit(self.offset + outer.iter().zip(index).map(|(axis, &at)| axis.at(at)).sum::<isize>(), row);
+        });
+    }
+
+    /// Visits each piece of each element: the element's position, the piece's lowest bit in it, and its address.
+    pub(super) fn for_each_piece(&self, mut visit: impl FnMut(usize, usize, usize)) {
+        let mut first = 0;
+        self.for_each_row(|address, row| {
+            for (index, piece) in self.pieces.offsets().enumerate() {
+                for (column, offset) in row.offsets().enumerate() {
+                    visit(first + column, index * self.piece_bits, (address + piece + offset) as usize);
+                }
+            }
+            first += row.len();
         });
     }
 
@@ -160,11 +173,17 @@ impl Place {
 
     /// Whether it has a bit in common with another place in the same cell.
     pub fn overlaps(&self, other: &Self) -> bool {
-        let (ours, theirs) = (self.runs(), other.runs());
-        ours.iter().any(|run| {
-            let next = theirs.partition_point(|other| other.end <= run.start);
-            theirs.get(next).is_some_and(|other| other.start < run.end)
-        })
+        let theirs = other.runs();
+        self.runs().into_iter().any(|run| meets(&theirs, run))
+    }
+
+    /// Like [`Self::overlaps`], for the elements whose byte in `mask` is set.
+    pub fn overlaps_where(&self, mask: &[u8], other: &Self) -> bool {
+        let (theirs, mut found) = (other.runs(), false);
+        self.for_each_piece(|element, _, address| {
+            found |= mask[element] != 0 && meets(&theirs, address as isize..(address + self.piece_bits) as isize);
+        });
+        found
     }
 
     /// Its bits, as ascending ranges that are equal or apart.
@@ -250,6 +269,11 @@ impl Place {
         }
         Ok(())
     }
+}
+
+/// Whether `bits` overlaps one of some ascending ranges.
+fn meets(runs: &[Range<isize>], bits: Range<isize>) -> bool {
+    runs.get(runs.partition_point(|run| run.end <= bits.start)).is_some_and(|run| run.start < bits.end)
 }
 
 #[cfg(test)]
