@@ -17,6 +17,8 @@ use crate::walk::Walk;
 
 /// From this many groups on they run abreast, if each has too few outputs to fill a vector.
 const LANES: usize = 8;
+/// A padded input may be this many times as large as the input and the result. Beyond that, padding is skipped.
+const MOST_GROWTH: usize = 16;
 
 pub fn prepare(op: &Convolution, operands: [&ArrayShape; 2], result: &ArrayShape, numerics: Numerics) -> Result<Run> {
     let result = result.clone();
@@ -61,6 +63,17 @@ impl Grouped {
         Self { dims: order.iter().map(|&axis| split[axis]).collect(), group: place(None), axes, split, order }
     }
 
+    /// The low padding and the dimensions that put every tap of these phases over an element.
+    fn padded(&self, phases: &[Vec<Phase>]) -> (Vec<i64>, Dims) {
+        let (mut lows, mut dims) = (vec![0; self.dims.len()], self.dims.clone());
+        for (phases, &axis) in phases.iter().zip(&self.axes.spatial) {
+            let first = phases.iter().map(|phase| phase.first_input).fold(0, i64::min);
+            let end = phases.iter().map(Phase::end_of_inputs).fold(dims[axis] as i64, i64::max);
+            (lows[axis], dims[axis]) = (-first, (end - first) as usize);
+        }
+        (lows, dims)
+    }
+
     fn arrange(&self, x: Array, context: Context) -> Result<Array> {
         let shape = x.shape().with_dims(self.split.clone());
         transpose(&x.reinterpret(shape)?, &self.order, context.threads)
@@ -76,7 +89,7 @@ struct Plan {
     /// Whether windows overlap enough that the input is better rounded or widened once than each time it is read.
     settles_input: bool,
     parts: Vec<Part>,
-    /// Whether some outputs are in no part, since all their taps are over holes.
+    /// Whether some outputs are in no part, since all their taps are over holes or skipped padding.
     has_gaps: bool,
 }
 
@@ -103,13 +116,15 @@ impl Plan {
         let result = Grouped::new(result, &op.output, [op.output.feature, groups], result_rank);
 
         let outputs = result.axes.spatial.iter().map(|&axis| result.dims[axis]);
-        let phases: Vec<Vec<Phase>> = op.window.iter().zip(outputs).map(|(dim, len)| Phase::all(dim, len)).collect();
-        let (mut padded, mut lows) = (x.with_dims(input.dims.clone()), vec![0; input.dims.len()]);
-        for (phases, &axis) in phases.iter().zip(&input.axes.spatial) {
-            let first = phases.iter().map(|phase| phase.first_input).fold(0, i64::min);
-            let end = phases.iter().map(Phase::end_of_inputs).fold(input.dims[axis] as i64, i64::max);
-            (lows[axis], padded.dims[axis]) = (-first, (end - first) as usize);
+        let mut phases: Vec<_> = op.window.iter().zip(outputs).map(|(dim, len)| Phase::all(dim, len)).collect();
+        let count = |dims: &Dims| dims.iter().fold(1, |count: usize, &size| count.saturating_mul(size));
+        if count(&input.padded(&phases).1) / MOST_GROWTH > count(&input.dims) + count(&result.dims) {
+            for (phases, &axis) in phases.iter_mut().zip(&input.axes.spatial) {
+                *phases = phases.iter().flat_map(|phase| phase.without_padding(input.dims[axis])).collect();
+            }
         }
+        let (lows, padded) = input.padded(&phases);
+        let padded = x.with_dims(padded);
         padded.check_limits()?;
 
         let reversed_axes = op.window.iter().zip(&op.kernel.spatial).filter(|(dim, _)| dim.reversed);
@@ -127,7 +142,6 @@ impl Plan {
             let phases: Vec<&Phase> = phases.iter().zip(index).map(|(phases, &i)| &phases[i]).collect();
             plan.parts.push(plan.part(&phases, &padded, &lows, is_abreast));
         });
-        let count = |dims: &Dims| dims.iter().product::<usize>();
         plan.has_gaps = plan.parts.iter().map(|part| count(&part.dims)).sum::<usize>() < count(&plan.result.dims);
         Ok(plan)
     }

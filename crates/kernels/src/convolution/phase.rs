@@ -27,8 +27,6 @@ impl Phase {
             let first_tap = (0..dim.size.min(tap_step)).find(|&tap| under(tap) % holes as i64 == 0)?;
             let (outputs, taps) =
                 ((outputs - first_output).div_ceil(output_step), (dim.size - first_tap).div_ceil(tap_step));
-            // A step that is never taken may be too large to multiply.
-            let step = |count: usize, step: usize| if count > 1 { step } else { 1 };
             Some(Self {
                 outputs,
                 taps,
@@ -44,9 +42,43 @@ impl Phase {
         (0..output_step.min(outputs)).filter_map(phase).collect()
     }
 
+    /// Cuts the phase where a tap enters or leaves the input, and drops the taps that lie over padding.
+    pub fn without_padding(&self, inputs: usize) -> Vec<Self> {
+        let under = |output: usize, tap: usize| self.first_input + (output * self.stride + tap * self.dilation) as i64;
+        let steps = |from: i64, to: i64, step: usize| (to.saturating_sub(from).max(0) as usize).div_ceil(step);
+        let (edges, mut pieces, mut output) = ([0, inputs as i64], Vec::new(), 0);
+        while output < self.outputs {
+            // How many taps lie before each edge, and for how many outputs the last of them stays there.
+            let before = edges.map(|edge| steps(under(output, 0), edge, self.dilation).min(self.taps));
+            let stays =
+                |(edge, taps): (i64, usize)| Some(steps(under(output, taps.checked_sub(1)?), edge, self.stride));
+            let outputs = edges.into_iter().zip(before).filter_map(stays).fold(self.outputs - output, usize::min);
+            let (tap, taps) = (before[0], before[1] - before[0]);
+            if taps > 0 {
+                pieces.push(Self {
+                    outputs,
+                    taps,
+                    first_input: under(output, tap),
+                    stride: step(outputs, self.stride),
+                    dilation: step(taps, self.dilation),
+                    first_output: self.first_output + output * self.output_step,
+                    first_tap: self.first_tap + tap * self.tap_step,
+                    ..*self
+                });
+            }
+            output += outputs;
+        }
+        pieces
+    }
+
     pub fn end_of_inputs(&self) -> i64 {
         self.first_input + ((self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1) as i64
     }
+}
+
+/// A step that is never taken may be too large to multiply.
+fn step(count: usize, step: usize) -> usize {
+    if count > 1 { step } else { 1 }
 }
 
 /// The fewest steps that add up to a multiple of `spacing`.

@@ -208,6 +208,29 @@ fn convolutions_with_every_attribute() {
 }
 
 #[test]
+fn convolutions_over_far_more_padding_than_memory() {
+    const FAR: usize = 1 << 24;
+    for_seeds(300, |rng| {
+        let space = [(); 2].map(|()| rng.usize(2..7));
+        let window = |_| {
+            let near = WindowDim { reversed: rng.bool(), ..random_window(rng.usize(1..4), rng) };
+            let pad = |low: i64, high: i64| WindowDim { low: near.low + low, high: near.high + high, ..near };
+            let (far, reach) = (FAR as i64, (FAR * (near.size - 1)) as i64);
+            match rng.usize(0..5) {
+                0 => WindowDim { stride: FAR, ..pad(far, far) },
+                1 => WindowDim { window_dilation: FAR, ..pad(reach, 0) },
+                2 => WindowDim { window_dilation: FAR + 1, stride: FAR, ..pad(reach, reach) },
+                3 => pad(-far, far),
+                _ => near,
+            }
+        };
+        let window = space.iter().map(window).collect();
+        let (sizes, groups) = ([(); 3].map(|()| rng.usize(1..3)), [pick(&[1, 2, 9], rng), 1]);
+        check_convolution(random_types(rng), sizes, groups, &space, window, rng);
+    });
+}
+
+#[test]
 fn convolutions_of_several_tiles() {
     let rng = &mut Rng::with_seed(0);
     let same = |size| WindowDim { size, low: size as i64 / 2, high: size as i64 / 2, ..WindowDim::UNIT };
