@@ -1,9 +1,10 @@
 //! Fused while loops in the loop engine.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use simtpu_array::ElementType::{BF16, F32, Pred, S32};
-use simtpu_array::{Array, Numerics};
+use simtpu_array::{Array, Numerics, Scalar};
 use simtpu_compiler::{fuse, inline, simplify};
 use simtpu_ir::{Func, Node, Op, While};
 use simtpu_loops::{Foreign, Repeat, Threads};
@@ -18,8 +19,8 @@ fn check(op: &While, state: &[Array]) -> bool {
     let fused = |region: &Func| Arc::new(fuse(&simplify(&inline(region).unwrap()).unwrap()).unwrap());
     let fused = While { condition: fused(&op.condition), body: fused(&op.body) };
     let Some(repeat) = Repeat::prepare(&fused, Numerics::Ieee, &foreign) else { return false };
-    let (_, paused) = repeat.run(state.to_vec(), 1, &Threads::new(1)).unwrap();
-    let (_, last) = repeat.run(paused, u64::MAX, &Threads::new(1)).unwrap();
+    let (_, paused) = repeat.run(state.to_vec(), 1, &Threads::new(1), &|| Ok(())).unwrap();
+    let (_, last) = repeat.run(paused, u64::MAX, &Threads::new(1), &|| Ok(())).unwrap();
     if let Err(error) = compare(&last, &evaluate_op(&op.clone().into(), state).unwrap(), Tolerance::Exact) {
         panic!("{error}\n{:?}", fused.body);
     }
@@ -68,4 +69,22 @@ fn a_scan_reads_and_updates_large_arrays_while_its_carries_trade_places() {
     let state: Vec<_> =
         main.shapes(main.parameters()).iter().map(|shape| random_whole_array(shape, 0..=4, rng)).collect();
     assert!(matches!(&main.nodes()[0].op, Op::While(op) if check(op, &state)));
+}
+
+#[test]
+fn an_endless_loop_can_be_stopped_after_any_trip() {
+    let module = simtpu_hlo::parse_text(
+        "test { x = s32[] parameter(0)
+                ROOT go = pred[] compare(x, x), direction=EQ }
+         step { x = s32[] parameter(0)
+                ROOT next = s32[] not(x) }
+         x = s32[] parameter(0)
+         ROOT end = s32[] while(x), condition=test, body=step",
+    );
+    let main = module.unwrap().main;
+    let Op::While(op) = &main.nodes()[0].op else { panic!("the program is one loop") };
+    let (repeat, trips) = (Repeat::prepare(op, Numerics::Ieee, &|_, _| None).unwrap(), Cell::new(0));
+    let check = || if trips.replace(trips.get() + 1) < 2 { Ok(()) } else { Err(simtpu_status::internal!("stop")) };
+    assert!(repeat.run(vec![Array::scalar(S32, Scalar::Int(0))], 1000, &Threads::new(1), &check).is_err());
+    assert_eq!(trips.get(), 3);
 }

@@ -85,7 +85,15 @@ impl Repeat {
     }
 
     /// Runs the condition and the body up to `most` times. Returns how often, and the state after that.
-    pub fn run(&self, mut state: Vec<Array>, most: u64, threads: &Threads) -> Result<(u64, Vec<Array>)> {
+    ///
+    /// An error from `check` ends the loop. It is asked after every trip, since one that reads large arrays takes long.
+    pub fn run(
+        &self,
+        mut state: Vec<Array>,
+        most: u64,
+        threads: &Threads,
+        check: &dyn Fn() -> Result<()>,
+    ) -> Result<(u64, Vec<Array>)> {
         let _mode = FloatMode::of(self.numerics);
         let written = |(array, kind): (Array, &Kind)| {
             if let Kind::Invariant = kind { Ok(array) } else { array.into_unique() }
@@ -111,14 +119,20 @@ impl Repeat {
                 }
             });
         }
-        let trips = self.iterate(&mut registers, most, threads)?;
+        let trips = self.iterate(&mut registers, most, threads, check)?;
         for (number, bytes) in finals {
             bytes.copy_from_slice(&registers[number].bytes()[..bytes.len()]);
         }
         Ok((trips, state))
     }
 
-    fn iterate(&self, registers: &mut [Register], most: u64, threads: &Threads) -> Result<u64> {
+    fn iterate(
+        &self,
+        registers: &mut [Register],
+        most: u64,
+        threads: &Threads,
+        check: &dyn Fn() -> Result<()>,
+    ) -> Result<u64> {
         let mut steps: Vec<_> = self.steps.iter().map(|step| (step, None)).collect();
         let (condition, body) = steps.split_at_mut(self.condition_len);
         for trip in 0..most {
@@ -128,6 +142,7 @@ impl Repeat {
             }
             body.iter_mut().try_for_each(|(step, machine)| step.run(machine, registers, threads))?;
             self.swaps.iter().for_each(|&(state, next)| registers.swap(state, next));
+            check()?;
         }
         Ok(most)
     }

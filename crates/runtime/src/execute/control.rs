@@ -46,7 +46,7 @@ impl<'a> Strand<'a> {
                 && state.iter().all(|value| matches!(value, Spread::Same(_)))
             {
                 let arrays = by_core(state, 1).swap_remove(0);
-                let (trips, arrays) = repeat.run(arrays, ITERATIONS_PER_TURN, self.threads)?;
+                let (trips, arrays) = repeat.run(arrays, ITERATIONS_PER_TURN, self.threads, &|| self.run.check())?;
                 state = arrays.into_iter().map(Spread::Same).collect();
                 (0..trips)
                     .flat_map(|_| [condition.block, body.block])
@@ -54,7 +54,6 @@ impl<'a> Strand<'a> {
                 if trips < ITERATIONS_PER_TURN {
                     break;
                 }
-                self.run.check()?;
                 yield_now().await;
             }
             condition.enter_with_copies(&state);
