@@ -51,7 +51,9 @@ class Job:
 
 def reports(lines):
     # The CPU backend's collectives print lines of their own.
-    return sorted((json.loads(line) for line in lines if line.startswith("{")), key=lambda report: report["host"])
+    # `print` may write its text and its newline apart, so the reports of two hosts can share a line.
+    lists = (json.loads("[" + line.replace("}{", "},{") + "]") for line in lines if line.startswith("{"))
+    return sorted((report for found in lists for report in found), key=lambda report: report["host"])
 
 
 def is_running(pid):
