@@ -1,5 +1,6 @@
 //! The host threads that share one op's work.
 
+mod affinity;
 mod pool;
 
 use std::collections::VecDeque;

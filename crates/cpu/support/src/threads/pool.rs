@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
+use super::affinity::Affinity;
 use crate::FloatMode;
 
 /// How long a thread polls before it offers its processor to others between polls, and before it sleeps.
@@ -52,6 +53,9 @@ pub struct Pool {
     offered: Condvar,
     left: Condvar,
     helpers: Mutex<Vec<JoinHandle<()>>>,
+    affinity: Affinity,
+    /// How many jobs are running.
+    jobs: AtomicUsize,
 }
 
 impl Pool {
@@ -60,7 +64,8 @@ impl Pool {
         let pool = Arc::new(Self::default());
         let spawn = |number: usize| {
             let pool = pool.clone();
-            thread::Builder::new().name(format!("simtpu-compute-{number}")).spawn(move || pool.serve(number)).ok()
+            let serve = move || pool.affinity.of_helper(|| pool.serve(number));
+            thread::Builder::new().name(format!("simtpu-compute-{number}")).spawn(serve).ok()
         };
         *pool.helpers.lock() = (1..=count).map_while(spawn).collect();
         pool
@@ -78,6 +83,9 @@ impl Pool {
     pub fn share(&self, seats: usize, work: &Work) {
         let job = Job { work, flush: FloatMode::is_flushing(), inside: AtomicUsize::new(0), panic: Mutex::new(None) };
         let address = (&raw const job).cast::<Job<'static>>();
+        if self.jobs.fetch_add(1, Ordering::Relaxed) == 0 {
+            self.affinity.avoid_caller();
+        }
         self.edit(|offers| offers.push(Offer { job: address, seats }));
         _ = (0..seats).all(|_| self.offered.notify_one());
         let outcome = catch_unwind(AssertUnwindSafe(|| work(0)));
@@ -85,8 +93,10 @@ impl Pool {
 
         let is_deserted = || job.inside.load(Ordering::Acquire) == 0;
         if !poll(is_deserted) {
+            self.affinity.avoid_none();
             self.left.wait_while(&mut self.board.lock(), |_| !is_deserted());
         }
+        self.jobs.fetch_sub(1, Ordering::Relaxed);
         if let Some(panic) = outcome.err().or(job.panic.lock().take()) {
             resume_unwind(panic);
         }
