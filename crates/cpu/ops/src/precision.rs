@@ -144,7 +144,7 @@ impl Arithmetic {
         if bits == BF16_MANTISSA {
             return Ok(Factor { array, rounds: true });
         }
-        map_parts(array, context.threads, |x| round(x, bits)).map(Factor::exact)
+        map_parts(array, context.threads, move |x| round(x, bits)).map(Factor::exact)
     }
 
     fn three_passes(
@@ -156,8 +156,8 @@ impl Arithmetic {
     ) -> Result<Array> {
         // An infinity takes part only in the pass over both high pieces, so that it meets no zero.
         let (threads, piece) = (context.threads, |array: Array| self.piece(array, bits, context));
-        let low = |array: &Array| piece(map_parts(array.clone(), threads, |x| finite(x - round(x, bits)))?);
-        let high = |array: &Array| piece(map_parts(array.clone(), threads, |x| finite(round(x, bits)))?);
+        let low = |array: &Array| piece(map_parts(array.clone(), threads, move |x| finite(x - round(x, bits)))?);
+        let high = |array: &Array| piece(map_parts(array.clone(), threads, move |x| finite(round(x, bits)))?);
         let add = |sums: Array, more: Array| -> Result<Array> {
             let mut sums = sums.into_unique()?;
             threads.for_each_chunk(sums.as_mut_slice::<f32>(), Threads::chunk_len(1), |start, sums| {
@@ -171,7 +171,7 @@ impl Arithmetic {
             return add(rest, multiply([piece(lhs)?, piece(rhs)?])?);
         }
         // Two pieces add up exactly, so in `f32` the two passes over the high piece of `lhs` are one product.
-        let both = map_parts(rhs, threads, |x| two_pieces(x, bits))?;
+        let both = map_parts(rhs, threads, move |x| two_pieces(x, bits))?;
         add(rest, multiply([piece(lhs)?, Factor::exact(both)])?)
     }
 }

@@ -46,3 +46,20 @@ pub fn prefetch_run<T>(elements: &[T], start: usize, len: usize) {
         prefetch(elements, start.wrapping_add(line * CacheLine::BYTES / size_of::<T>()));
     }
 }
+
+/// Starts to load a run of elements as far as the second-level cache, for a use that is still some way off.
+#[inline]
+pub fn prefetch_far<T>(elements: &[T], start: usize, len: usize) {
+    let run = elements.as_ptr().wrapping_add(start).cast::<u8>();
+    let skipped = run.addr() % CacheLine::BYTES;
+    for offset in (0..skipped + len * size_of::<T>()).step_by(CacheLine::BYTES) {
+        let address = run.wrapping_sub(skipped).wrapping_add(offset);
+        // SAFETY: the instruction is a hint, which neither faults nor changes anything.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        }
+    }
+}

@@ -6,7 +6,7 @@ mod float_mode;
 pub mod simd;
 mod threads;
 
-pub use cache::{CacheLine, prefetch, prefetch_run};
+pub use cache::{CacheLine, prefetch, prefetch_far, prefetch_run};
 pub use extension::Extension;
 pub use float_mode::FloatMode;
 pub use threads::Threads;

@@ -114,21 +114,24 @@ pub(super) use with_bf16;
 pub fn map_parts<T: Pod + Send + Sync>(
     mut array: Array,
     threads: &Threads,
-    change: impl Fn(T) -> T + Sync,
+    change: impl Fn(T) -> T + Copy + Sync,
 ) -> Result<Array> {
     let chunk_len = Threads::chunk_len(1);
     if array.is_unique() {
         threads.for_each_chunk(array.as_mut_slice::<T>(), chunk_len, |_, chunk| {
-            vectorized!(for x in chunk {
-                *x = change(*x);
+            vectorized!({
+                // The compiler keeps a copy in registers, where it would read the original again for each element.
+                let change = change;
+                chunk.iter_mut().for_each(|x| *x = change(*x));
             });
         });
         return Ok(array);
     }
     let mut result = Array::for_overwrite(array.shape().clone())?;
     threads.for_each_chunk(result.as_mut_slice::<T>(), chunk_len, |start, chunk| {
-        vectorized!(for (to, &x) in chunk.iter_mut().zip(&array.as_slice::<T>()[start..]) {
-            *to = change(x);
+        vectorized!({
+            let change = change;
+            chunk.iter_mut().zip(&array.as_slice::<T>()[start..]).for_each(|(to, &x)| *to = change(x));
         });
     });
     Ok(result)

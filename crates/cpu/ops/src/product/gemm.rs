@@ -122,13 +122,22 @@ impl<'a, T: Pod, Sum: Number, const GROUP: usize> Gemm<'a, T, Sum, GROUP> {
         offsets.clear();
         offsets.extend((0..block.words).map(|word| word * if is_in_rows { GROUP } else { line }));
         let factors: &mut [T] = CacheLine::lend(left, start(most));
+        let group =
+            |top: usize| Block { free: top..block.free.end.min(top + most), terms: block.terms.clone(), ..block };
         for top in block.free.clone().step_by(most) {
-            let group = Block { free: top..block.free.end.min(top + most), terms: block.terms.clone(), ..block };
+            let (group, next) = (group(top), group(top + most));
             match is_in_rows {
                 true => group.to_rows(factors, packing),
                 false => group.to_panels(bytemuck::cast_slice_mut(factors), spacing, packing),
             }
-            visit(top - block.free.start, Left { factors, starts: &starts[..group.free.len()], offsets });
+            // The next rows arrive from memory while these are multiplied.
+            let strip = if next.free.is_empty() || needs_rows { most } else { tile_rows };
+            for (index, starts) in starts[..group.free.len()].chunks(strip).enumerate() {
+                if strip < most {
+                    next.prefetch(index, most / strip);
+                }
+                visit(top - block.free.start + index * strip, Left { factors, starts, offsets });
+            }
         }
     }
 }

@@ -14,6 +14,10 @@ use super::tasks::{Part, Tiling};
 use crate::axes::Segment;
 
 const MAX_ROWS: usize = 4;
+/// A matrix of up to this size is packed even for two rows, so that a small batch gets the sums of a large one, as on a TPU.
+const MAX_PACKED_ELEMENTS: usize = 1 << 14;
+/// A matrix of up to this size stays in the caches, so that it may be read down its columns.
+const MAX_CACHED_ELEMENTS: usize = 1 << 16;
 /// The most lanes that a vector has.
 const LANES: usize = 16;
 const BLOCK_TERMS: usize = 4096;
@@ -24,7 +28,9 @@ const SHORT_SEGMENT_BYTES: usize = 2048;
 pub const TILING: Tiling = Tiling { largest: [MAX_ROWS, 1024], unit: [MAX_ROWS, LANES], min_rows: 8 };
 
 pub fn suits([few, matrix]: [&Side; 2]) -> bool {
-    few.free.len() <= MAX_ROWS && matrix.free.contiguous_len().max(matrix.contracting.contiguous_len()) >= LANES
+    let is_large = matrix.free.len() * matrix.contracting.len() > MAX_PACKED_ELEMENTS;
+    few.free.len() <= if is_large { MAX_ROWS } else { 1 }
+        && matrix.free.contiguous_len().max(matrix.contracting.contiguous_len()) >= LANES
 }
 
 pub fn multiply<E: Pod, T: Number>(
@@ -36,6 +42,8 @@ pub fn multiply<E: Pod, T: Number>(
     Scratch { left: packed, packing, .. }: &mut Scratch,
 ) {
     let ([rows, cols], is_along_terms) = (&part.free, right.is_contiguous_in_terms());
+    let is_cached = right.free.len() * right.contracting.len() <= MAX_CACHED_ELEMENTS
+        && right.free.contiguous_len().is_multiple_of(LANES);
     (0..rows.len()).for_each(|row| out.row(row).fill(T::default()));
     for terms in part.term_blocks(BLOCK_TERMS) {
         let (matrix, free, words) = (part.matrix, rows.clone(), terms.len());
@@ -55,6 +63,7 @@ pub fn multiply<E: Pod, T: Number>(
         match (is_along_terms, rows.len()) {
             (true, 1) => with_simd!(simd => block.add_inner_products::<_, 1, 4>(simd, out)),
             (true, _) => with_simd!(simd => block.add_inner_products::<_, MAX_ROWS, 1>(simd, out)),
+            (false, 1) if is_cached => with_simd!(simd => block.add_multiples_in_registers(simd, out.row(0))),
             (false, 1) => with_simd!(simd => block.add_multiples::<_, 1>(simd, out)),
             (false, _) => with_simd!(simd => block.add_multiples::<_, MAX_ROWS>(simd, out)),
         }
@@ -174,6 +183,36 @@ impl<E: Pod, T: Number, C: Fn(E) -> T> Operands<'_, E, T, C> {
                 }
             }
         }
+    }
+
+    /// The same for one row of sums, in segments of whole vectors.
+    #[inline(always)]
+    fn add_multiples_in_registers<S: Simd>(&self, simd: S, out: &mut [T]) {
+        for &Segment { from, to, len } in self.matrix.segments {
+            let mut done = self.add_strips::<S, 8>(simd, from, &mut out[to..to + len]);
+            done += self.add_strips::<S, 4>(simd, from + done, &mut out[to + done..to + len]);
+            self.add_strips::<S, 1>(simd, from + done, &mut out[to + done..to + len]);
+        }
+    }
+
+    /// Takes the columns from `first` on, in strips of `WIDTH` vectors. Returns how many those have.
+    #[inline(always)]
+    fn add_strips<S: Simd, const WIDTH: usize>(&self, simd: S, first: usize, out: &mut [T]) -> usize {
+        let (Rows { origin, starts, .. }, lanes) = (self.matrix, T::Vector::<S>::LEN);
+        for (out, column) in out.chunks_exact_mut(WIDTH * lanes).zip((origin + first..).step_by(WIDTH * lanes)) {
+            let mut sums = [T::Vector::splat(simd, T::default()); WIDTH];
+            for (start, &factor) in starts.iter().zip(self.factors) {
+                let row = &self.source.elements[column + start..][..WIDTH * lanes];
+                for (index, sum) in sums.iter_mut().enumerate() {
+                    *sum = self.load(simd, &row[index * lanes..]).times_plus(T::Vector::splat(simd, factor), *sum);
+                }
+            }
+            for (index, sum) in sums.into_iter().enumerate() {
+                let out = &mut out[index * lanes..][..lanes];
+                (T::Vector::from_slice(simd, out) + sum).store_slice(out);
+            }
+        }
+        out.len() - out.len() % (WIDTH * lanes)
     }
 
     /// A vector of the first elements.

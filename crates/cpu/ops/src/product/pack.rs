@@ -83,6 +83,20 @@ impl<T: Pod, const GROUP: usize> Block<'_, T, GROUP> {
         }
     }
 
+    /// Asks for one of so many shares of its elements, if those lie in plain rows.
+    pub fn prefetch(&self, share: usize, shares: usize) {
+        let Self { side, free, terms, .. } = self;
+        let [(outer, rows), (inner, run)] = match side.is_contiguous_in_terms() {
+            true => [(&side.free, free), (&side.contracting, terms)],
+            false => [(&side.contracting, terms), (&side.free, free)],
+        };
+        if inner.contiguous_len() == inner.len() {
+            let (origin, edge) =
+                (side.start(self.matrix) + run.start, |share| rows.start + rows.len() * share / shares);
+            (edge(share)..edge(share + 1)).for_each(|row| self.source.prefetch(origin + outer.offset(row), run.len()));
+        }
+    }
+
     fn interleave(&self, target: &mut [CacheLine], spacing: usize, Packing { starts, segments, .. }: &mut Packing) {
         self.side.contracting.offsets(self.terms.clone(), starts);
         self.side.free.segments_in_panels(self.free.clone(), Self::WIDTH, spacing * Self::WIDTH, segments);

@@ -1,7 +1,7 @@
 //! Reading the elements of an operand into a dense block, in the type that they are multiplied in.
 
 use bytemuck::{Pod, cast_slice_mut};
-use simtpu_support::{CacheLine, prefetch, vectorized};
+use simtpu_support::{CacheLine, prefetch, prefetch_far, vectorized};
 
 use crate::axes::Segment;
 
@@ -40,6 +40,8 @@ pub trait Read<T, const GROUP: usize>: Sync {
     /// The factors, if they can be read where they lie.
     fn in_place(&self) -> Option<&[T]>;
 
+    fn prefetch(&self, start: usize, len: usize);
+
     /// Copies the rows to places that lie `stride` apart.
     fn copy(&self, rows: Rows, target: &mut [T], stride: usize);
 
@@ -50,6 +52,10 @@ pub trait Read<T, const GROUP: usize>: Sync {
 impl<E: Copy + Sync, T: Pod + Sync, C: Fn(E) -> T + Sync, const GROUP: usize> Read<T, GROUP> for Source<'_, E, T, C> {
     fn in_place(&self) -> Option<&[T]> {
         self.factors
+    }
+
+    fn prefetch(&self, start: usize, len: usize) {
+        prefetch_far(self.elements, start, len);
     }
 
     fn copy(&self, rows: Rows, target: &mut [T], stride: usize) {

@@ -54,7 +54,7 @@ fn dots_with_axes_in_any_order() {
 
 /// The axes of a batch, terms, rows and columns, on both sides of each method's vectors, tiles and blocks.
 fn awkward_sizes(most_work: usize, rng: &mut Rng) -> [Vec<usize>; 4] {
-    const SIZES: [usize; 16] = [1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 19, 33, 70, 101, 330, 1100];
+    const SIZES: [usize; 17] = [1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 19, 33, 70, 101, 208, 330, 1100];
     loop {
         let mut sizes = [(); 4].map(|()| Vec::from_iter((0..pick(&[1, 1, 2], rng)).map(|_| pick(&SIZES, rng))));
         sizes[0].truncate(rng.usize(..2));
@@ -261,5 +261,17 @@ fn tall_products_end_in_a_short_strip() {
         let element = pick(&[F32, BF16, F64], rng);
         let operands = [whole(element, &[rows, terms], rng), whole(element, &[terms, columns], rng)];
         check(matmul(element, Precision::Default), &operands, Tolerance::Exact);
+    });
+}
+
+#[test]
+fn a_shard_of_a_batch_gets_the_bits_of_the_whole() {
+    for_seeds(4, |rng| {
+        let [batch, weights] = [[16, 128], [128, 64]].map(|dims| random_array(&ArrayShape::new(F32, dims), rng));
+        let product = |rows: usize| {
+            let shard = Array::from_slice(&[rows, 128], &batch.as_slice::<f32>()[..rows * 128]).unwrap();
+            run(matmul(F32, Precision::Default), &[shard, weights.clone()], TPU).remove(0)
+        };
+        assert!([2, 4, 8].iter().all(|&rows| product(16).bytes().starts_with(product(rows).bytes())));
     });
 }
