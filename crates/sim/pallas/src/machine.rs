@@ -276,7 +276,8 @@ impl<'k> MachineState<'k> {
         for (index, buffer) in core.prepared.kernel.buffers.iter().enumerate() {
             if matches!(buffer.origin, BufferOrigin::Operand(_)) && buffer.space.holds_semaphores() {
                 let cell = self.cell((core.device, 0), index);
-                for (position, count) in self.memory[cell].read(&self.memory.whole(cell))?.scalars().enumerate() {
+                let whole = self.memory.whole(cell);
+                for (position, count) in self.memory[cell].read(&whole)?.scalars().enumerate() {
                     let (amount, site) = (count.to_i128() as i64, core.site("operand", None));
                     if buffer.space == KernelMemory::DmaSemaphore {
                         self.monitor.iter_mut().for_each(|monitor| monitor.inherit((cell, position), amount));

@@ -2,11 +2,12 @@
 //!
 //! A run gives only a suspicion, and at no cost. Each is followed up once for a prepared kernel, not at every call.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use simtpu_array::{Array, ElementType, Fill};
 use simtpu_ir::{BufferOrigin, PallasCall};
 use simtpu_status::{Result, error};
+use simtpu_support::{Threads, vectorized};
 
 use crate::code::PreparedKernel;
 use crate::machine::{Aftermath, Device, Host, Variation};
@@ -45,8 +46,8 @@ impl<'k> Replay<'k> {
         verdicts.on_parallel_axes.fetch_or(!aftermath.dependences.is_empty(), Ordering::Relaxed);
 
         let is_open = self.host.fill == Fill::Nan && !verdicts.on_poison.load(Ordering::Relaxed);
-        if is_open && results.iter().flatten().any(may_hold_poison) && !verdicts.on_poison.swap(true, Ordering::Relaxed)
-        {
+        let is_suspect = |result| may_hold_poison(result, self.host.threads);
+        if is_open && results.iter().flatten().any(is_suspect) && !verdicts.on_poison.swap(true, Ordering::Relaxed) {
             self.trace_poison(&self.used(results)?, aftermath.rounds, sanitizer)?;
         }
         Ok(())
@@ -154,17 +155,22 @@ impl<'k> Replay<'k> {
 }
 
 /// Whether it has a NaN, or the greatest 32-bit integer. Narrower integers reach their limit too easily.
-fn may_hold_poison(array: &Array) -> bool {
-    fn any<T: Copy>(values: &[T], is_poison: impl Fn(T) -> bool) -> bool {
-        // Without an exit in the inner loop, that becomes vector code.
-        values.chunks(1024).any(|chunk| chunk.iter().fold(false, |found, &value| found | is_poison(value)))
+fn may_hold_poison(array: &Array, threads: &Threads) -> bool {
+    fn any<T: Copy + Sync>(values: &[T], threads: &Threads, is_poison: impl Fn(T) -> bool + Sync) -> bool {
+        let found = AtomicBool::new(false);
+        threads.for_each(values.chunks(Threads::chunk_len(1)), |chunk| {
+            // Without an exit, the loop becomes vector code.
+            let any = vectorized!(chunk.iter().fold(false, |any, &value| any | is_poison(value)));
+            found.fetch_or(any, Ordering::Relaxed);
+        });
+        found.into_inner()
     }
     match array.element() {
-        ElementType::F32 => any(array.as_slice(), f32::is_nan),
-        ElementType::BF16 => any(array.as_slice(), |bits: i16| bits & i16::MAX > 0x7f80),
-        ElementType::F16 => any(array.as_slice(), |bits: i16| bits & i16::MAX > 0x7c00),
-        ElementType::S32 => any(array.as_slice(), |value: i32| value == i32::MAX),
-        ElementType::U32 => any(array.as_slice(), |value: u32| value == u32::MAX),
+        ElementType::F32 => any(array.as_slice(), threads, f32::is_nan),
+        ElementType::BF16 => any(array.as_slice(), threads, |bits: i16| bits & i16::MAX > 0x7f80),
+        ElementType::F16 => any(array.as_slice(), threads, |bits: i16| bits & i16::MAX > 0x7c00),
+        ElementType::S32 => any(array.as_slice(), threads, |value: i32| value == i32::MAX),
+        ElementType::U32 => any(array.as_slice(), threads, |value: u32| value == u32::MAX),
         _ => false,
     }
 }

@@ -79,6 +79,7 @@ impl<'k> MachineState<'k> {
             value = cell.merge(place, &value, mask.bytes())?;
         }
         if let Some(monitor) = &mut self.monitor {
+            cell.prepare_write(place);
             monitor.store(place, mask.as_ref(), site, |grain| cell.unchanged_by(place, &value, grain))?;
         }
         cell.write(place, value)
@@ -95,6 +96,7 @@ impl<'k> MachineState<'k> {
             value = sum(cell.read(to)?, &value)?;
         }
         if let Some(monitor) = &mut self.monitor {
+            cell.prepare_write(to);
             monitor.copy([from, to], dma, site, |grain| cell.unchanged_by(to, &value, grain))?;
         }
         cell.write(to, value)
@@ -175,8 +177,8 @@ impl<'k> MachineState<'k> {
         self.monitor.as_ref().is_some_and(|monitor| monitor.reporter.has_failed())
     }
 
-    fn read(&self, place: &Place) -> Result<Array> {
-        let cell = &self.memory[place.cell];
+    fn read(&mut self, place: &Place) -> Result<Array> {
+        let cell = &mut self.memory[place.cell];
         if place.is_lost() {
             return cell.fill.array(place.shape.clone());
         }

@@ -6,6 +6,7 @@ use simtpu_array::{Array, ArrayShape, ElementType, Fill, Strided, copy_strided, 
 use simtpu_status::Result;
 
 use super::Place;
+use super::lazy_fill::LazyFill;
 use super::rows::Rows;
 
 /// Ascending row-major positions in the part of a place that exists.
@@ -18,28 +19,65 @@ pub struct Cell {
     pub fill: Fill,
     /// `None` until it is written. The element type need only have the width of the cell's.
     contents: Option<Array>,
+    /// While there is one, nothing else holds the contents.
+    lazy_fill: Option<LazyFill>,
 }
 
 impl Cell {
     pub fn unwritten(shape: ArrayShape, fill: Fill) -> Self {
-        Self { shape, fill, contents: None }
+        Self { shape, fill, contents: None, lazy_fill: None }
     }
 
     pub fn holding(array: Array, fill: Fill) -> Self {
-        Self { shape: array.shape().clone(), fill, contents: Some(array) }
+        Self { shape: array.shape().clone(), fill, contents: Some(array), lazy_fill: None }
     }
 
     pub fn clear(&mut self) {
-        self.contents = None;
+        (self.contents, self.lazy_fill) = (None, None);
     }
 
     pub fn take(&mut self) -> Result<Array> {
+        self.reach(&Place::whole(0, &self.shape));
         let contents = self.contents.take().map_or_else(|| self.fill.array(self.shape.clone()), Ok)?;
         cast(contents, self.shape.clone())
     }
 
+    /// Makes sure that what was never written of `place` holds the fill.
+    #[inline]
+    fn reach(&mut self, place: &Place) {
+        let (Some(lazy_fill), Some(contents)) = (&mut self.lazy_fill, &mut self.contents) else { return };
+        let (Range { start, end }, bits) = (place.extent(), self.shape.element.bits());
+        let elements = start as usize / bits..(end as usize).div_ceil(bits);
+        if !elements.is_empty() {
+            lazy_fill.reach(contents, elements.clone());
+        }
+        if elements.len() == self.shape.element_count() {
+            self.lazy_fill = None;
+        }
+    }
+
+    /// The elements of `place`, if they are neighbours that have been neither written nor filled.
+    fn fresh_run(&self, place: &Place) -> Option<Range<usize>> {
+        let (lazy_fill, shape) = (self.lazy_fill.as_ref()?, place.present());
+        let view = place.as_strided(self.shape.element.bits()).filter(|view| is_dense(&shape, view))?;
+        Some(view.offset..view.offset + shape.element_count()).filter(|run| lazy_fill.is_fresh(run))
+    }
+
+    /// Comes before [`Self::unchanged_by`].
+    #[inline]
+    pub fn prepare_write(&mut self, place: &Place) {
+        if self.fresh_run(place).is_none() {
+            self.reach(place);
+        }
+    }
+
     /// The part of `place` that exists.
-    pub fn read(&self, place: &Place) -> Result<Array> {
+    pub fn read(&mut self, place: &Place) -> Result<Array> {
+        self.reach(place);
+        self.read_reached(place)
+    }
+
+    fn read_reached(&self, place: &Place) -> Result<Array> {
         let shape = place.present();
         let Some(contents) = self.contents.as_ref().filter(|_| shape.element_count() > 0) else {
             return self.fill.array(shape);
@@ -74,10 +112,18 @@ impl Cell {
             return Ok(());
         }
         if view.as_ref().is_some_and(|view| self.is_all(&shape, view)) {
-            self.contents = Some(value);
+            (self.contents, self.lazy_fill) = (Some(value), None);
             return Ok(());
         }
-        let contents = self.contents.take().map_or_else(|| self.fill.array(self.shape.clone()), Array::into_unique)?;
+        if self.contents.is_none() {
+            let (unwritten, lazy_fill) = LazyFill::begin(self.fill, &self.shape)?;
+            (self.contents, self.lazy_fill) = (Some(unwritten), lazy_fill);
+        }
+        match self.fresh_run(place).zip(self.lazy_fill.as_mut()) {
+            Some((run, lazy_fill)) => lazy_fill.skip(run),
+            None => self.reach(place),
+        }
+        let contents = self.contents.take().expect("it has just been made").into_unique()?;
         let (to, from, size) = (self.contents.insert(contents).bytes_mut(), value.bytes(), shape.element.size());
         match view.ok_or_else(|| Rows::of(place, width)) {
             Ok(view) => copy_strided(size, &shape.dims, to, &view, from, &Strided::dense(&shape)),
@@ -91,7 +137,7 @@ impl Cell {
     }
 
     /// `value` where its byte in `mask` is set, and elsewhere what `place` holds.
-    pub fn merge(&self, place: &Place, value: &Array, mask: &[u8]) -> Result<Array> {
+    pub fn merge(&mut self, place: &Place, value: &Array, mask: &[u8]) -> Result<Array> {
         let (mut merged, size) = (self.read(place)?.into_unique()?, value.element().size());
         let pairs = merged.bytes_mut().chunks_mut(size).zip(value.bytes().chunks(size));
         pairs.zip(mask).filter(|(_, set)| **set != 0).for_each(|((old, new), _)| old.copy_from_slice(new));
@@ -101,12 +147,13 @@ impl Cell {
     /// What a write of `value` would leave as it is. Each row is compared in pieces of `grain` elements.
     pub fn unchanged_by(&self, place: &Place, value: &Array, grain: usize) -> Result<Elements> {
         let (shape, mut unchanged) = (place.present(), Elements::new());
-        let Some(contents) = self.contents.as_ref().filter(|_| shape.element_count() > 0) else { return Ok(unchanged) };
+        let has_old = shape.element_count() > 0 && self.fresh_run(place).is_none();
+        let Some(contents) = self.contents.as_ref().filter(|_| has_old) else { return Ok(unchanged) };
         let (&len, outer) = shape.dims.split_last().unwrap_or((&1, &[]));
         let has_dense_rows = |view: &Strided| len == 1 || view.strides.last() == Some(&1);
         let (old, view) = match place.as_strided(self.shape.element.bits()).filter(has_dense_rows) {
             Some(view) => (contents.clone(), view),
-            None => (self.read(place)?, Strided::dense(&shape)),
+            None => (self.read_reached(place)?, Strided::dense(&shape)),
         };
         let (old, new, size, mut first) = (old.bytes(), value.bytes(), shape.element.size(), 0);
         for_each_index(outer, |row| {
@@ -127,10 +174,13 @@ impl Cell {
     }
 
     fn is_all(&self, shape: &ArrayShape, view: &Strided) -> bool {
-        let mut axes = shape.dims.iter().zip(shape.strides()).zip(&view.strides);
-        shape.element_count() == self.shape.element_count()
-            && axes.all(|((&len, dense), &stride)| len == 1 || dense as isize == stride)
+        shape.element_count() == self.shape.element_count() && is_dense(shape, view)
     }
+}
+
+fn is_dense(shape: &ArrayShape, view: &Strided) -> bool {
+    let mut axes = shape.dims.iter().zip(shape.strides()).zip(&view.strides);
+    axes.all(|((&len, dense), &stride)| len == 1 || dense as isize == stride)
 }
 
 /// The same bits, under a shape with as many elements of the same width.
@@ -225,8 +275,23 @@ mod tests {
 
     #[test]
     fn a_wider_type_packs_neighbouring_rows() {
-        let cell = Cell::holding(Array::from_slice(&[2, 2], &[1u16, 2, 3, 4]).unwrap(), Fill::Nan);
+        let mut cell = Cell::holding(Array::from_slice(&[2, 2], &[1u16, 2, 3, 4]).unwrap(), Fill::Nan);
         assert_eq!(cell.read(&seen_as(&cell, ElementType::U32)).unwrap().as_slice::<u32>(), [0x3_0001, 0x4_0002]);
+    }
+
+    #[test]
+    fn a_large_array_holds_poison_wherever_it_was_not_written() {
+        let shape = ArrayShape::new(ElementType::S32, [1000, 1000]);
+        let rows = |start, len| {
+            let mut place = Place::whole(0, &shape);
+            place.slice(0, start, len, 1);
+            place
+        };
+        let (mut cell, ones) = (Cell::unwritten(shape.clone(), Fill::Nan), Array::from_slice(&[1, 1000], &[1; 1000]));
+        [16, 999].into_iter().for_each(|row| cell.write(&rows(row, 1), ones.clone().unwrap()).unwrap());
+        assert_eq!(cell.read(&rows(500, 40)).unwrap().as_slice::<i32>(), [i32::MAX; 40_000]);
+        let expected = |at: usize| if [16, 999].contains(&(at / 1000)) { 1 } else { i32::MAX };
+        assert!(cell.take().unwrap().as_slice::<i32>().iter().copied().eq((0..1_000_000).map(expected)));
     }
 
     #[test]

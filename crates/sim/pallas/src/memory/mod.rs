@@ -3,6 +3,7 @@
 mod axis;
 mod cell;
 mod footprint;
+mod lazy_fill;
 mod place;
 mod rows;
 

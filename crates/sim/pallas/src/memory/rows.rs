@@ -1,6 +1,7 @@
 //! Moves a place whose rows are each contiguous, though they lie anywhere or are packed from several of its cell's.
 
 use simtpu_array::ElementType;
+use simtpu_support::prefetch_run;
 use smallvec::SmallVec;
 
 use super::Place;
@@ -24,6 +25,8 @@ impl<'a> Rows<'a> {
     }
 
     pub fn read(&self, cell: &[u8], value: &mut [u8]) {
+        // The processor cannot guess where the rows of a gather lie.
+        self.for_each(|starts| prefetch_run(cell, starts[0], self.len * self.size));
         let mut rows = value.chunks_exact_mut(self.len * self.size * self.parts.len());
         self.for_each(|starts| {
             let (row, part) =
