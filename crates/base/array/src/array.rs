@@ -236,6 +236,11 @@ impl Array {
         Ok(array)
     }
 
+    /// Whether every element is a positive zero. One type has none, though its bits may all be clear.
+    pub fn is_zero(&self) -> bool {
+        self.bytes().iter().all(|&byte| byte == 0) && !self.scalars().take(1).any(Scalar::to_bool)
+    }
+
     /// Whether there is an element, and all have the same bits.
     pub fn is_splat(&self) -> bool {
         let (bytes, size) = (self.bytes(), self.element().size());

@@ -134,6 +134,6 @@ fn counted_axis(func: &Func, node: &Node, counters: &Counters) -> Option<usize> 
 fn is_zero(func: &Func, value: Value) -> bool {
     match func.producer(value) {
         Some(Node { op: Op::Broadcast(_), operands, .. }) => is_zero(func, operands[0]),
-        _ => func.as_constant(value).is_some_and(|constant| constant.bytes().iter().all(|&byte| byte == 0)),
+        _ => func.as_constant(value).is_some_and(|constant| constant.is_zero()),
     }
 }

@@ -82,7 +82,7 @@ impl Roll {
 /// The array that `value` is with zeros before or after it along one axis, that axis, and its padding.
 fn padded(func: &Func, value: Value) -> Option<(Value, usize, PadDim)> {
     let Node { op: Op::Pad(op), operands, .. } = func.producer(value)? else { return None };
-    let is_zero = func.as_constant(operands[1])?.bytes().iter().all(|&byte| byte == 0);
+    let is_zero = func.as_constant(operands[1])?.is_zero();
     let mut changed = op.dims.iter().copied().enumerate().filter(|&(_, dim)| dim != PadDim::default());
     let (axis, dim) = changed.next()?;
     (is_zero && dim.interior == 0 && changed.next().is_none()).then_some((operands[0], axis, dim))

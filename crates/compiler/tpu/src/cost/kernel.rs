@@ -119,8 +119,7 @@ impl Model<'_> {
 
     /// In what share of the steps a condition holds, if it asks for one position along an axis.
     fn share_of_steps(&self, body: &Func, mut condition: Value) -> Option<f64> {
-        let is_zero =
-            |value| body.as_constant(value).is_some_and(|constant| constant.bytes().iter().all(|&byte| byte == 0));
+        let is_zero = |value| body.as_constant(value).is_some_and(|constant| constant.is_zero());
         loop {
             let node = body.producer(condition)?;
             match &node.op {

@@ -119,8 +119,7 @@ fn clamped(b: &mut Builder, mut index: Value, most: usize) -> Result<Value> {
 fn add_window(b: &mut Builder, x: Value, y: Value) -> Option<Result<Value>> {
     let operands = producer(b, y).filter(|node| matches!(node.op, Op::DynamicUpdateSlice(_)))?.operands.clone();
     let splat = producer(b, operands[0]).filter(|node| matches!(node.op, Op::Broadcast(_)))?.operands[0];
-    let Op::Constant(constant) = &producer(b, splat)?.op else { return None };
-    let is_zero = constant.0.bytes().iter().all(|&byte| byte == 0) && !constant.0.get(0).to_bool();
+    let is_zero = matches!(&producer(b, splat)?.op, Op::Constant(constant) if constant.0.is_zero());
     let (update, starts) = (operands[1], &operands[2..]);
     is_zero.then(|| {
         let current = slice(b, x, &b.shape(update).dims.clone(), starts)?;
