@@ -1,7 +1,7 @@
 //! Arithmetic and comparisons of several operands.
 
 use bytemuck::cast_slice;
-use simtpu_array::{ElementType, Kind, Numerics, c64, c128};
+use simtpu_array::{ElementType, Kind, Numerics, Scalar, c64, c128};
 use simtpu_ir::{BinaryOp, Compare, Direction, UnaryOp};
 use simtpu_support::simd::InstructionSet;
 use simtpu_support::vectorized;
@@ -61,11 +61,40 @@ impl Emitter {
         if let Some(&(_, known)) = self.quotients.iter().find(is_same) {
             return Some(known);
         }
-        let primitive =
-            division(lane, self.graph.as_integer(wires[1]))?.meaning(Meaning::Binary(BinaryOp::Divide, lane));
-        let quotient = self.compute(primitive, &[x, y], element);
+        let quotient = match self.graph.as_integer(wires[1]) {
+            Some(by @ 1..) if by.count_ones() == 1 => self.shifted_quotient(x, by.ilog2())?,
+            _ if element.bits() <= 16 => self.short_quotient(x, y)?,
+            by => self.compute(division(lane, by)?.meaning(Meaning::Binary(BinaryOp::Divide, lane)), &[x, y], element),
+        };
         self.quotients.push((wires, quotient));
         Some(quotient)
+    }
+
+    /// By a power of two. A negative dividend is raised first, so that the shift rounds it toward zero.
+    fn shifted_quotient(&mut self, x: Typed, log: u32) -> Option<Typed> {
+        let element = self.element(x);
+        let [by, top, rest] =
+            [log.into(), element.bits() as i128 - 1, (1 << log) - 1].map(|it| self.scalar(element, Scalar::Int(it)));
+        if element.kind() == Kind::Unsigned {
+            return self.binary(BinaryOp::ShiftRightLogical, x, by);
+        }
+        let sign = self.binary(BinaryOp::ShiftRightArithmetic, x, top)?;
+        let bias = self.binary(BinaryOp::And, sign, rest)?;
+        let raised = self.binary(BinaryOp::Add, x, bias)?;
+        self.binary(BinaryOp::ShiftRightArithmetic, raised, by)
+    }
+
+    /// An `f32` has so many more bits than these integers that no quotient rounds up to the next one.
+    fn short_quotient(&mut self, x: Typed, y: Typed) -> Option<Typed> {
+        let (dividend, divisor) = (self.convert(x, ElementType::F32)?, self.convert(y, ElementType::F32)?);
+        let wires = [self.exact(dividend), self.exact(divisor)];
+        let exact = self.graph.chain(Operation::Divide, &wires);
+        let exact = self.value(ElementType::F32, Form::Exact, exact);
+        let (whole, all_ones) =
+            (self.convert(exact, ElementType::S32)?, self.scalar(ElementType::S32, Scalar::Int(-1)));
+        let is_divisor = self.convert(divisor, ElementType::Pred)?;
+        let quotient = self.select(is_divisor, whole, all_ones);
+        self.convert(quotient, self.element(x))
     }
 
     pub(super) fn fma(&mut self, operands: [Typed; 3]) -> Option<Typed> {
@@ -214,7 +243,9 @@ fn on_floats(op: BinaryOp, lane: Lane) -> Option<Primitive> {
         BinaryOp::Min => {
             with_lane!(lane, T: F64 => lanewise!(|x: T, y: T| x.lesser(y)), C64 | C128 => lanewise!(plain |x: T, y: T| x.lesser(y)))
         }
-        BinaryOp::Complex => with_lane!(lane, T: F32 | F64 => lanewise!(plain |x: T, y: T| [x, y])),
+        BinaryOp::Complex => {
+            with_lane!(lane, T: F32 => lanewise!(|x: T, y: T| [x, y]), F64 => lanewise!(plain |x: T, y: T| [x, y]))
+        }
         BinaryOp::Divide if lane == Lane::F64 => Some(lanewise!(|x: f64, y: f64| x / y)),
         BinaryOp::Divide => on_complex(complex::div, lane),
         BinaryOp::Power => on_reals(libm::pow, lane).or_else(|| on_complex(complex::pow, lane)),
@@ -246,7 +277,7 @@ fn quick(op: BinaryOp, lane: Lane, numerics: Numerics) -> Option<Primitive> {
         (BinaryOp::Power, Lane::F64) if numerics != Numerics::Ieee => {
             lanewise!(|x: f64, y: f64| ordinary::rough_pow(x, y))
         }
-        (BinaryOp::Atan2, Lane::F32) => lanewise!(|y: f32, x: f32| ordinary::rough_atan2(y.into(), x.into()) as f32),
+        (BinaryOp::Atan2, Lane::F32) => lanewise!(|y: f32, x: f32| single::atan2(y, x)),
         (BinaryOp::Remainder, Lane::F32) => {
             lanewise!(|x: f32, y: f32| ordinary::narrow_remainder(x.into(), y.into()) as f32)
         }

@@ -130,6 +130,8 @@ fn vector_single(op: UnaryOp) -> Option<Primitive> {
         UnaryOp::Logistic => lanewise!(|x: f32| single::logistic(x)),
         UnaryOp::Erf => lanewise!(|x: f32| single::erf(x)),
         UnaryOp::Rsqrt => lanewise!(|x: f32| single::rsqrt(x)),
+        UnaryOp::Asin => lanewise!(|x: f32| single::asin(x)),
+        UnaryOp::Acos => lanewise!(|x: f32| single::acos(x)),
         UnaryOp::Sinh => lanewise!(|x: f32| single::sinh(x)),
         UnaryOp::Cosh => lanewise!(|x: f32| single::cosh(x)),
         UnaryOp::Asinh => lanewise!(|x: f32| single::asinh(x)),
@@ -146,8 +148,6 @@ fn quick_real(op: UnaryOp, lane: Lane) -> Option<Primitive> {
         (UnaryOp::Cos, Lane::F32) => lanewise!(|x: f32| single::cos(x)),
         (UnaryOp::Tan, Lane::F32) => lanewise!(|x: f32| single::tan(x)),
         (UnaryOp::Cbrt, Lane::F32) => lanewise!(|x: f32| single::cbrt(x)),
-        (UnaryOp::Asin, Lane::F32) => lanewise!(|x: f32| ordinary::rough_asin(x.into()) as f32),
-        (UnaryOp::Acos, Lane::F32) => lanewise!(|x: f32| ordinary::rough_acos(x.into()) as f32),
         (UnaryOp::Exp, Lane::F64) => lanewise!(|x: f64| ordinary::exp(x)),
         (UnaryOp::Expm1, Lane::F64) => lanewise!(|x: f64| ordinary::expm1(x)),
         (UnaryOp::Log, Lane::F64) => lanewise!(|x: f64| ordinary::log(x)),
@@ -211,8 +211,12 @@ fn through_double(function: fn(f64) -> f64, lane: Lane) -> Option<Primitive> {
 
 fn complex_primitive(op: UnaryOp, lane: Lane) -> Option<Primitive> {
     let function: fn(c128) -> c128 = match op {
-        UnaryOp::Real => return with_lane!(lane, T: C64 | C128 => lanewise!(plain |z: T| z.re)),
-        UnaryOp::Imag => return with_lane!(lane, T: C64 | C128 => lanewise!(plain |z: T| z.im)),
+        UnaryOp::Real => {
+            return with_lane!(lane, T: C64 => lanewise!(|z: T| z.re), C128 => lanewise!(plain |z: T| z.re));
+        }
+        UnaryOp::Imag => {
+            return with_lane!(lane, T: C64 => lanewise!(|z: T| z.im), C128 => lanewise!(plain |z: T| z.im));
+        }
         UnaryOp::Negate => return with_lane!(lane, T: C64 | C128 => lanewise!(plain |z: T| -z)),
         UnaryOp::Abs if lane == Lane::C64 => return Some(lanewise!(plain |z: c64| libm::hypotf(z.re, z.im))),
         UnaryOp::Abs => return Some(Primitive::plain(|result, operands| map1(result, operands, complex::abs))),

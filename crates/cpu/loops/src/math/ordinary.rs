@@ -127,7 +127,7 @@ pub fn sin_cos(x: f64) -> (f64, f64) {
 
 /// Right to about 10 digits, for operands within the range of `f32`.
 #[inline(always)]
-pub fn rough_atan2(y: f64, x: f64) -> f64 {
+fn rough_atan2(y: f64, x: f64) -> f64 {
     let is_steep = y.abs() > x.abs();
     let (low, high) = if is_steep { (x.abs(), y.abs()) } else { (y.abs(), x.abs()) };
     let is_far = low > (SQRT_2 - 1.0) * high;
@@ -136,18 +136,6 @@ pub fn rough_atan2(y: f64, x: f64) -> f64 {
     let angle = if is_far { near + FRAC_PI_4 } else { near };
     let angle = if is_steep { FRAC_PI_2 - angle } else { angle };
     (if x < 0.0 { PI - angle } else { angle }).copysign(y)
-}
-
-/// For operands that were `f32`.
-#[inline(always)]
-pub fn rough_asin(x: f64) -> f64 {
-    rough_atan2(x, x.mul_add(-x, 1.0).sqrt())
-}
-
-/// For operands that were `f32`.
-#[inline(always)]
-pub fn rough_acos(x: f64) -> f64 {
-    rough_atan2(x.mul_add(-x, 1.0).sqrt(), x)
 }
 
 /// Exact for operands that were `f32`. A double has so many more bits that no quotient rounds up to the next integer.
@@ -282,9 +270,6 @@ mod tests {
                 .map(|(x, y)| (rough_pow(x, y), libm::pow(x, y))),
             1e-12,
         );
-        let singles = || samples(20_000).map(|x| f64::from(x as f32));
-        check(singles().map(|x| (rough_asin(x), libm::asin(x))), 1e-9);
-        check(singles().map(|x| (rough_acos(x), libm::acos(x))), 1e-9);
     }
 
     #[test]

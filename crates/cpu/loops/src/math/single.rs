@@ -5,11 +5,12 @@
 //!
 //! Logarithms and powers take their operands apart by bits, so a caller that flushes subnormals does so first.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2, LOG2_E};
 use std::f64::consts as wide;
 
-/// What `LN_2` lacks of ln 2.
+/// What `LN_2` lacks of ln 2, and the same for half of π.
 const LN_2_REST: f32 = (wide::LN_2 - LN_2 as f64) as f32;
+const FRAC_PI_2_REST: f32 = (wide::FRAC_PI_2 - FRAC_PI_2 as f64) as f32;
 /// Adding this rounds to an integer, which the low bits of the sum then hold.
 pub(super) const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 pub const WIDE_ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
@@ -117,14 +118,6 @@ pub fn tanh(x: f32) -> f32 {
     (if size < 0.9 { (near * square).mul_add(size, size) } else { far }).copysign(x)
 }
 
-/// e^x - 1, for an `x` that is not negative. It stops growing once half of it is beyond `f32`.
-#[inline(always)]
-fn wide_expm1(x: f32) -> f64 {
-    let log2 = f64::from(if x > 90.0 { 90.0 } else { x }) * wide::LOG2_E;
-    let (scale, q) = wide_split_exp2(log2);
-    scale.mul_add(q, scale - 1.0)
-}
-
 /// `(2^n, q)` such that 2^x = 2^n (1 + q).
 #[inline(always)]
 fn wide_split_exp2(x: f64) -> (f64, f64) {
@@ -134,18 +127,27 @@ fn wide_split_exp2(x: f64) -> (f64, f64) {
     (f64::from_bits(1f64.to_bits().wrapping_add(rounded.to_bits() << 52)), r * wide_polynomial(r, taylor))
 }
 
-/// Within 0.6 ULP.
+/// Halves of e^|x| and of its reciprocal.
 #[inline(always)]
-pub fn sinh(x: f32) -> f32 {
-    let grown = wide_expm1(x.abs());
-    ((0.5 * (grown + grown / (grown + 1.0))) as f32).copysign(x)
+fn half_powers(x: f32) -> (f32, f32) {
+    let (n, q) = split_exp(if x.abs() > 90.0 { 90.0 } else { x.abs() });
+    let grown = join_exp(n.wrapping_sub(1), q);
+    (grown, 0.25 / grown)
 }
 
-/// Within 0.6 ULP.
+/// Within 1.7 ULP.
+#[inline(always)]
+pub fn sinh(x: f32) -> f32 {
+    let ((grown, shrunk), size) = (half_powers(x), x.abs());
+    let near = polynomial(x * x, [0.16666667, 0.0083333505, 0.00019836066, 2.8174395e-6]);
+    (if size < 1.0 { (near * (x * x)).mul_add(size, size) } else { grown - shrunk }).copysign(x)
+}
+
+/// Within 1.5 ULP.
 #[inline(always)]
 pub fn cosh(x: f32) -> f32 {
-    let power = wide_expm1(x.abs()) + 1.0;
-    (0.5 * (power + 1.0 / power)) as f32
+    let (grown, shrunk) = half_powers(x);
+    grown + shrunk
 }
 
 /// Within 0.9 ULP. One of Newton's steps makes up for rounding twice.
@@ -319,6 +321,55 @@ pub fn tan(x: f32) -> f32 {
     (above / below) as f32
 }
 
+/// `quarters` of a turn and the sum of two more angles, of which the second is far smaller.
+#[inline(always)]
+fn turned(quarters: f32, angle: f32, tail: f32) -> f32 {
+    quarters.mul_add(FRAC_PI_2, angle) + quarters.mul_add(FRAC_PI_2_REST, tail)
+}
+
+/// In two parts, the arcsine of `x` up to a size of a half, and beyond that the arccosine of its size.
+#[inline(always)]
+fn arc(x: f32) -> (f32, f32) {
+    let square = if x.abs() <= 0.5 { x * x } else { x.abs().mul_add(-0.5, 0.5) };
+    let root = if x.abs() <= 0.5 { x } else { 2.0 * square.sqrt() };
+    (root, polynomial(square, [0.16666754, 0.074952416, 0.0454771, 0.0241476, 0.042218566]) * square * root)
+}
+
+/// Within 1.8 ULP.
+#[inline(always)]
+pub fn asin(x: f32) -> f32 {
+    let (angle, tail) = arc(x);
+    (if x.abs() <= 0.5 { angle + tail } else { turned(1.0, -angle, -tail) }).copysign(x)
+}
+
+/// Within 1.4 ULP.
+#[inline(always)]
+pub fn acos(x: f32) -> f32 {
+    let (angle, tail) = arc(x);
+    if x > 0.5 { angle + tail } else { turned(if x < -0.5 { 2.0 } else { 1.0 }, -angle, -tail) }
+}
+
+/// Within 1.8 ULP, or NaN for two zeros or two infinities.
+#[inline(always)]
+pub fn atan2(y: f32, x: f32) -> f32 {
+    const TAIL: [f32; 9] = [
+        -0.333333,
+        0.19998549,
+        -0.14264242,
+        0.10952186,
+        -0.0840345,
+        0.057957593,
+        -0.031177847,
+        0.010914606,
+        -0.0017936218,
+    ];
+    let (is_steep, is_left) = (y.abs() > x.abs(), x < 0.0);
+    let size = (if is_steep { x.abs() } else { y.abs() }) / (if is_steep { y.abs() } else { x.abs() });
+    let t = if is_steep == is_left { size } else { -size };
+    let quarters = if is_steep { 1.0 } else { 2.0 * f32::from(is_left) };
+    turned(quarters, polynomial(t * t, TAIL).mul_add(t * t * t, t), 0.0).copysign(y)
+}
+
 /// Within 0.6 ULP, or NaN for a zero or an infinity.
 #[inline(always)]
 pub fn cbrt(x: f32) -> f32 {
@@ -387,8 +438,8 @@ mod tests {
 
     #[test]
     fn hyperbolic_functions_keep_their_bounds() {
-        check(sinh, libm::sinh, |_| true, 0.6);
-        check(cosh, libm::cosh, |_| true, 0.6);
+        check(sinh, libm::sinh, |_| true, 1.7);
+        check(cosh, libm::cosh, |_| true, 1.5);
         check(asinh, libm::asinh, |_| true, 0.7);
         check(acosh, |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }, |_| true, 0.6);
         check(atanh, libm::atanh, |_| true, 0.6);
@@ -405,6 +456,17 @@ mod tests {
         check(sin, libm::sin, |x| x.abs() < 1e9, 0.6);
         check(cos, libm::cos, |x| x.abs() < 1e9, 0.6);
         check(tan, libm::tan, |x| x.abs() < 1e9, 0.6);
+    }
+
+    #[test]
+    fn inverse_circular_functions_keep_their_bounds() {
+        check(asin, libm::asin, |_| true, 1.8);
+        check(acos, libm::acos, |_| true, 1.4);
+        check(|y| atan2(y, 1.0), libm::atan, |_| true, 1.8);
+        for (y, x) in samples(8_000_009).flat_map(|y| samples(8_000_009).map(move |x| (y, x))) {
+            let (actual, exact) = (atan2(y, x), libm::atan2(y.into(), x.into()));
+            assert!(ulps(actual, exact) <= 1.8 || (y / x).is_nan() && actual.is_nan(), "{actual:e} at {y:e}, {x:e}");
+        }
     }
 
     #[test]

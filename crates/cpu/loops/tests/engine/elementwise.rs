@@ -2,11 +2,12 @@
 
 use simtpu_array::{Array, ArrayShape, ElementType, Numerics, Scalar};
 use simtpu_ir::{
-    BinaryOp, BitcastConvert, Clamp, Compare, Convert, Direction, Fma, Op, ReducePrecision, Select, UnaryOp,
+    BinaryOp, BitcastConvert, Builder, Clamp, Compare, Convert, Direction, Fma, Op, ReducePrecision, Select, UnaryOp,
 };
+use simtpu_loops::Loop;
 use simtpu_reference::{Rng, evaluate_op, random_array, random_bits_array};
 
-use crate::{ONE_THREAD, TPU, data_types, run_op};
+use crate::{ONE_THREAD, TPU, data_types, run_both_tiers, run_op};
 
 const SPECIAL: [f64; 16] = [
     0.0,
@@ -176,6 +177,30 @@ fn long_integers_divide_exactly_on_both_sides_of_what_a_double_holds() {
             let operands = [array(&|i| sign * ((1 << bits) - 1 - i % 8)), array(&|i| (1 << (i / 8 * 7)) - 1)];
             let op = op.into();
             assert_eq!(run_op(&op, &operands, TPU, &ONE_THREAD), evaluate_op(&op, &operands).unwrap(), "{op:?} {bits}");
+        }
+    }
+}
+
+#[test]
+fn integers_divide_exactly_by_constants() {
+    let rng = &mut Rng::with_seed(3);
+    for element in data_types().filter(|element| element.is_integer()) {
+        let ((least, greatest), shape) = (element.integer_range().unwrap(), ArrayShape::new(element, [400]));
+        for by in [0, 1, 2, 3, 8, 49, 641, 1 << 30, greatest, greatest / 2 + 1, least, -1, -4] {
+            let by = Scalar::Int(by).convert(element);
+            let multiples =
+                |i: usize| Scalar::Int((i as i128 / 2 - 100) * by.to_i128() - i as i128 % 2).convert(element);
+            let dividends = [Array::from_fn(shape.clone(), multiples).unwrap(), random_bits_array(&shape, rng)];
+            for (op, x) in
+                [BinaryOp::Divide, BinaryOp::Remainder].into_iter().flat_map(|op| dividends.clone().map(|x| (op, x)))
+            {
+                let mut b = Builder::new("divide");
+                let (parameter, divisor) = (b.parameter(shape.clone()), b.splat(&shape, by).unwrap());
+                let result = b.binary(op, parameter, divisor).unwrap();
+                let fused = Loop::prepare(&b.finish(&[result]), TPU).unwrap();
+                let expected = evaluate_op(&op.into(), &[x.clone(), Array::from_fn(shape.clone(), |_| by).unwrap()]);
+                assert_eq!(run_both_tiers(&fused, &[x], &ONE_THREAD, &by), expected.unwrap(), "{op:?} by {by:?}");
+            }
         }
     }
 }

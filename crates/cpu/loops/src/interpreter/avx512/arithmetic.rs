@@ -222,8 +222,15 @@ impl Listing {
 
     /// As [`integer::quotient`](crate::math::integer::quotient). The one that overflows converts to the least integer.
     fn quotient(&mut self, lane: Lane, x: Lanes, y: Lanes) -> Lanes {
-        let doubles = [x, y].map(|lanes| self.cast(lanes, lane, Lane::F64));
-        let exact = self.on_floats(DIVIDE, true, doubles);
+        let dividend = self.cast(x, lane, Lane::F64);
+        if let Lanes::Constant(by @ 1..0x8000_0000) = y {
+            // With the reciprocal rounded up, no whole quotient falls short.
+            let reciprocal = Lanes::Constant((by as f64).recip().next_up().to_bits());
+            let nearly = self.on_floats(MULTIPLY, true, [dividend, reciprocal]);
+            return self.truncated(nearly, Lane::F64, lane);
+        }
+        let divisor = self.cast(y, lane, Lane::F64);
+        let exact = self.on_floats(DIVIDE, true, [dividend, divisor]);
         let (whole, is_zero) =
             (self.truncated(exact, Lane::F64, lane), self.compare(EQUAL, lane, y, Lanes::Constant(0)));
         self.select(false, is_zero, Lanes::Constant(u64::MAX), whole)

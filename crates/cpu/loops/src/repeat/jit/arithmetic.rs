@@ -128,19 +128,18 @@ impl Assembler<'_> {
     pub fn binary(&mut self, op: BinaryOp, lane: Lane, operands: &[&[Element]]) -> Vec<Element> {
         use BinaryOp::*;
         let ty = type_of(lane.element());
-        match (op, operands[1]) {
+        let distance = match *operands[1] {
+            [first @ Element::Constant(by), ref rest @ ..] if rest.iter().all(|&it| it == first) => by,
+            _ => u64::MAX,
+        };
+        match op {
+            ShiftRightArithmetic if distance < ty.bits().into() => {
+                self.map(&operands[..1], &[ty], true, |this, x| this.b.ins().sshr_imm_u(x[0], distance as i64))
+            }
             // The sign of a float changes where the float is.
-            (And | Or | Xor, _) => {
+            And | Or | Xor => {
                 let ty = self.own_type(operands[0]).or(self.own_type(operands[1])).unwrap_or(ty);
                 self.map(operands, &[ty; 2], true, |this, x| this.combine(op, lane, x[0], x[1]))
-            }
-            (Divide, &[Element::Constant(by), ref rest @ ..])
-                if ty.is_int()
-                    && by.is_power_of_two()
-                    && by.ilog2() + 1 < ty.bits()
-                    && rest.iter().all(|&it| it == operands[1][0]) =>
-            {
-                self.map(&operands[..1], &[ty], false, |this, x| this.divide_by_shift(lane, x[0], by.ilog2().into()))
             }
             _ => {
                 let is_wide = ty.is_float() || matches!(op, Add | Subtract | Multiply | Max | Min);
@@ -210,17 +209,6 @@ impl Assembler<'_> {
         let negated = self.b.ins().ineg(x);
         let special = self.b.ins().select(y, negated, all_ones);
         self.b.ins().select(is_special, special, quotient)
-    }
-
-    fn divide_by_shift(&mut self, lane: Lane, x: Value, by: i64) -> Value {
-        if lane == lane.unsigned() {
-            return self.b.ins().ushr_imm_u(x, by);
-        }
-        let top = i64::from(self.type_of(x).bits() - 1);
-        let sign = self.b.ins().sshr_imm_u(x, top);
-        let bias = self.b.ins().band_imm_u(sign, (1 << by) - 1);
-        let biased = self.b.ins().iadd(x, bias);
-        self.b.ins().sshr_imm_u(biased, by)
     }
 
     /// A shift by the width or more moves every bit out.

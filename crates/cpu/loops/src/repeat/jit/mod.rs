@@ -14,6 +14,7 @@ mod lanes;
 mod leaf;
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
@@ -29,8 +30,12 @@ use super::program::Program;
 /// The fuel that the interpreter burns in the time that it takes to compile: to start, and for each instruction.
 const START_FUEL: i64 = 200_000;
 const INSTRUCTION_FUEL: i64 = 3_000;
+/// The first time in a process, the compiler itself must be read from disk.
+const FIRST_START_FUEL: i64 = 4_000_000;
 /// Bounds the time of compiling. Leaves beyond it are left to the interpreter.
 const MAX_INSTRUCTIONS: usize = 50_000;
+
+static HAS_COMPILED: AtomicBool = AtomicBool::new(false);
 
 /// Takes the machine, its addresses and its counters. Returns whether the loop has ended.
 type Entry = unsafe extern "C" fn(*mut Machine, *const Cell<*mut u8>, *const Cell<i64>) -> bool;
@@ -55,7 +60,8 @@ impl Drop for CodeMemory {
 /// What compiling a program is worth in fuel.
 pub fn cost(program: &Program) -> i64 {
     let instructions = program.leaves.iter().map(|leaf| leaf::instructions(program, leaf).unwrap_or(4)).sum::<usize>();
-    START_FUEL + INSTRUCTION_FUEL * instructions.min(MAX_INSTRUCTIONS) as i64
+    let start = if HAS_COMPILED.load(Ordering::Relaxed) { START_FUEL } else { FIRST_START_FUEL };
+    start + INSTRUCTION_FUEL * instructions.min(MAX_INSTRUCTIONS) as i64
 }
 
 impl Code {
@@ -64,6 +70,7 @@ impl Code {
         if !InstructionSet::widest().has_fma() {
             return None;
         }
+        HAS_COMPILED.store(true, Ordering::Relaxed);
         let verifies = if cfg!(debug_assertions) { "true" } else { "false" };
         let flags = [("enable_verifier", verifies), ("enable_probestack", "true"), ("probestack_strategy", "inline")];
         let mut memory = CodeMemory(None);
