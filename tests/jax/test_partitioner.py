@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental.custom_partitioning import custom_partitioning
+from jax.experimental.shard_alike import shard_alike
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -87,6 +88,14 @@ def test_gspmd_shards_by_hand(mesh):
         lowered = jax.jit(function).lower(x)
         assert "SPMDFullToShardShape" in lowered.as_text()
         np.testing.assert_array_equal(lowered.compile()(x), expected)
+
+
+@pytest.mark.parametrize("shardy", [True, False])
+def test_an_array_is_sharded_like_another_of_its_group(mesh, shardy):
+    x = put(mesh, X, "y", "x")
+    with jax._src.config.use_shardy_partitioner(shardy):
+        _, ones = jax.jit(lambda x: shard_alike(x, jnp.ones(x.shape)))(x)
+    assert ones.sharding.is_equivalent_to(x.sharding, 2)
 
 
 def test_custom_partitioning_runs_its_rule_and_can_be_stored(mesh):

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use prost::Message;
 use simtpu_array::{ArrayShape, Dims, Shape, Tree};
-use simtpu_ir::{AxisRefs, DimSharding, Mesh, MeshAxis, Sharding, Tiling};
+use simtpu_ir::{AxisRefs, DimSharding, Mesh, MeshAxis, Sharding, ShardingGroup, Tiling};
 use simtpu_status::limits::MAX_RANK;
 use simtpu_status::{Result, ensure, invalid};
 
@@ -27,6 +27,13 @@ fn sharding_from_proto(proto: &OpSharding, shape: &ArrayShape, lists: &DeviceLis
     };
     sharding.check(shape)?;
     Ok(Some(sharding))
+}
+
+impl OpSharding {
+    /// The arrays that GSPMD's `shard_as` or `shard_like` ties this one to.
+    pub fn group(&self) -> Option<ShardingGroup> {
+        self.is_shard_group.then_some(ShardingGroup(self.shard_group_id.cast_unsigned()))
+    }
 }
 
 /// A sharding per leaf, from a tuple of them or from one for all.

@@ -89,7 +89,15 @@ impl<'d> ModuleReader<'d> {
     }
 
     pub fn annotate(&mut self, op: OpView<'d>, results: &mut [Value], first_new: usize) -> Result<()> {
-        self.apply_annotations(|name| op.find(name), results, first_new)
+        self.apply_annotations(|name| op.find(name), results, first_new)?;
+        // Only an op that passes its operand on, as the custom call `Sharding` does, puts that in a group.
+        if let ([value], Some(attr)) = (results, op.find("mhlo.sharding"))
+            && value.index() < first_new
+            && let Some(group) = op_sharding(attr)?.group()
+        {
+            *value = self.importer.scope.builder.add1(group, &[*value])?;
+        }
+        Ok(())
     }
 
     /// A value from before `first_new` has other uses, which the annotation is not about, so it gets a constraint.
@@ -172,12 +180,16 @@ pub fn is_annotated<'d>(find: impl Fn(&str) -> Option<Attr<'d>>) -> bool {
     find("sdy.sharding").is_some() || find("mhlo.sharding").is_some()
 }
 
-/// An `OpSharding`, as text or serialized.
+/// From text, or serialized.
+fn op_sharding(attr: Attr) -> Result<simtpu_hlo::proto::OpSharding> {
+    match attr.text() {
+        Ok(text) if text.starts_with('{') => simtpu_hlo::parse_op_sharding(text),
+        _ => simtpu_hlo::proto::decode(attr.bytes()?),
+    }
+}
+
 fn hlo_shardings(attr: Attr, shapes: &[ArrayShape], lists: &DeviceLists) -> Result<Vec<Option<Arc<Sharding>>>> {
-    let proto = match attr.text() {
-        Ok(text) if text.starts_with('{') => simtpu_hlo::parse_op_sharding(text)?,
-        _ => simtpu_hlo::proto::decode(attr.bytes()?)?,
-    };
+    let proto = op_sharding(attr)?;
     let shardings = simtpu_hlo::leaf_shardings_from_proto(&proto, &shapes.iter().collect::<Vec<_>>(), lists)?;
     Ok(shardings.into_iter().map(|sharding| sharding.map(Arc::new)).collect())
 }

@@ -39,12 +39,14 @@ fn sdy_shardings(i: &InstructionView, text: &str, leaves: &[&ArrayShape]) -> Res
         .collect()
 }
 
-/// The operands, with the instruction's sharding if it has one.
+/// The operands, with the instruction's sharding and its group, if it has those.
 pub(super) fn constrain(b: &mut Builder, i: &InstructionView) -> Result<Values> {
     let Some(shardings) = shardings(i)? else { return Ok(i.operands.clone()) };
     ensure!(shardings.len() == i.operands.len(), "expected a result for each operand");
     let open = parse_unspecified_dims(i.backend_config()?);
+    let group = i.proto.sharding.as_ref().and_then(|sharding| sharding.group());
     let constrain_one = |(&x, sharding): (&Value, Option<Arc<Sharding>>)| {
+        let x = group.map_or(Ok(x), |group| b.add1(group, &[x]))?;
         let Some(mut sharding) = sharding else { return Ok(x) };
         if let Sharding::Tiled(tiling) = Arc::make_mut(&mut sharding) {
             (0..).zip(&mut tiling.dims).for_each(|(axis, dim)| dim.open |= open.contains(&axis));

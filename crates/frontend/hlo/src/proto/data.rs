@@ -139,6 +139,10 @@ pub struct OpSharding {
     pub iota_reshape_dims: Vec<i64>,
     #[prost(int32, repeated, tag = "10")]
     pub iota_transpose_perm: Vec<i32>,
+    #[prost(bool, tag = "11")]
+    pub is_shard_group: bool,
+    #[prost(int64, tag = "12")]
+    pub shard_group_id: i64,
     #[prost(message, optional, boxed, tag = "14")]
     pub named_sharding: Option<Box<NamedShardingProto>>,
 }

@@ -70,7 +70,10 @@ fn read_sharding_part(cursor: &mut Cursor, sharding: &mut OpSharding) -> Result<
         }
         ("last_tile_dim_replicate", false) => sharding.replicate_on_last_tile_dim = true,
         ("last_tile_dims", true) => sharding.last_tile_dims = cursor.list("{", "}", |cursor| cursor.one_of(&KINDS))?,
-        ("metadata", true) | ("shard_as" | "shard_like", false) => cursor.skip_value()?,
+        ("shard_as" | "shard_like", false) => {
+            (sharding.is_shard_group, sharding.shard_group_id) = (true, cursor.integer()?)
+        }
+        ("metadata", true) => cursor.skip_value()?,
         _ => {
             *cursor = start;
             sharding.kind = cursor.one_of(&KINDS)?;
