@@ -30,22 +30,24 @@ pub struct Description {
 }
 
 impl Description {
-    pub fn new(slice: &Slice, location: Location, memory_limit: u64) -> Self {
+    pub fn new(slice: &Slice, location: Location, memory_limit: Option<u64>) -> Self {
         let Location { id, coords, core_on_chip, process_index, slice_index, .. } = location;
         let slice_index = (slice.slice_count() > 1).then_some(slice_index);
         let attributes = [
             ("coords", Value::counts(&coords)),
             ("core_on_chip", Value::count(core_on_chip)),
             ("num_cores", Value::count(slice.cores_per_device())),
-            ("device_memory_bytes_limit", Value::Integer(memory_limit.try_into().unwrap_or(i64::MAX))),
+        ];
+        let optional = [
+            memory_limit
+                .map(|bytes| ("device_memory_bytes_limit", Value::Integer(bytes.try_into().unwrap_or(i64::MAX)))),
+            slice_index.map(|index| ("slice_index", Value::count(index))),
         ];
         let coords = Commas(&coords);
         let in_slice = slice_index.map(|index| format!(", slice_index={index}")).unwrap_or_default();
         Self {
             location,
-            attributes: Attributes::new(
-                attributes.into_iter().chain(slice_index.map(|i| ("slice_index", Value::count(i)))),
-            ),
+            attributes: Attributes::new(attributes.into_iter().chain(optional.into_iter().flatten())),
             kind: slice.chip().device_kind,
             short_name: format!("TPU_{id}(process={process_index},({coords},{core_on_chip}))"),
             long_name: format!(

@@ -36,7 +36,9 @@ pub struct Topology {
 impl Topology {
     pub fn new(settings: Settings) -> Result<Self> {
         let slice = &settings.slice;
-        let memory_limit = settings.hbm.unwrap_or(slice.memory_limit());
+        // PyTorch/XLA lists every attribute, and is released with a TPU library that has no such one yet.
+        let memory_limit =
+            (settings.framework != Framework::PyTorch).then(|| settings.hbm.unwrap_or(slice.memory_limit()));
         let descriptions = slice.devices().iter().map(|&location| Description::new(slice, location, memory_limit));
         let numerics = settings.numerics.name();
         Ok(Self {

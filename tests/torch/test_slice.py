@@ -57,3 +57,15 @@ print(dist.TCPStore(socket.gethostname(), first.port).get("key").decode())
 print(*(row[1].split(":")[0] for row in rows if row[3] == "0A" and row[1].endswith(f":{first.port:04X}")))
 """
     assert run("v5e-1", "-c", script) == "value\n0100007F\n"
+
+
+def test_shards_are_read_on_a_machine_with_fewer_cores_than_chips():
+    script = """
+import torch, torch_xla
+import torch_xla.distributed.spmd as xs
+torch_xla.runtime.use_spmd()
+x = torch.arange(32 * 4 * 8 * 16.0).reshape(32, 4, 8, 16)
+sharded = xs.mark_sharding(x.to("xla"), xs.Mesh(range(4), (2, 1, 1, 2)), (3, 1, 2, 0))
+print([torch.equal(shard.data, x[tuple(shard.indices)]) for shard in sharded.local_shards])
+"""
+    assert run("v4-8", "-c", script) == "[True, True, True, True]\n"

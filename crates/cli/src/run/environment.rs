@@ -14,6 +14,9 @@ use simtpu_topology::Slice;
 use super::startup;
 
 const HOSTNAMES: &str = "TPU_WORKER_HOSTNAMES";
+/// About as many as a TPU VM with four chips has.
+const VM_PROCESSORS: usize = 128;
+const MAX_THREADS: usize = 1024;
 
 /// Makes the library the frameworks' TPU, and keeps them from looking for a real one.
 pub fn use_library(command: &mut Command, library: &Path, python_path: &OsStr) {
@@ -38,6 +41,12 @@ pub fn describe_vm(command: &mut Command, slice: &Slice) {
     command.env(HOSTNAMES, vec!["localhost"; hosts.iter().product()].join(","));
     command.env("MEGASCALE_NUM_SLICES", slice.slice_count().to_string());
     set_default(command, "TPU_NAME", "local");
+    // PyTorch/XLA's copy of each shard waits for further tasks of its pool, which hangs with fewer threads than shards.
+    set_default(
+        command,
+        "XLA_THREAD_POOL_SIZE",
+        &VM_PROCESSORS.max(2 * slice.devices().len()).min(MAX_THREADS).to_string(),
+    );
     // Processes that are started one by one, with each other's addresses, are on one VM.
     if env::var_os(ADDRESSES_VARIABLE).is_none() {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
