@@ -104,7 +104,7 @@ pub unsafe extern "C" fn TpuExecutor_GetAllocatorStats(
             peak_bytes_reserved: hbm.peak_bytes_reserved as i64,
             has_bytes_reservable_limit: true,
             bytes_reservable_limit: hbm.bytes_reservable() as i64,
-            largest_free_block_bytes: device.hbm().largest_free_block().min(hbm.bytes_free()) as i64,
+            largest_free_block_bytes: device.hbm().largest_free_block() as i64,
         };
         // SAFETY: the caller passes room for the statistics.
         unsafe { raw::write(stats, filled, "stats") }.map(|()| true)

@@ -14,7 +14,7 @@ pub fn attempt<T, F: FnOnce() -> Result<T>>(body: F) -> Result<T> {
     guarded(body)
 }
 
-/// The same for a body that only answers a question, and so logs nothing. Setting up the log would take most of its time.
+/// The same for a body that logs nothing, or at a level of its own. Setting up the log would take most of its time.
 pub fn attempt_quietly<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     if ambient::log_level() == LogLevel::Trace { attempt(body) } else { guarded(body) }
 }

@@ -133,7 +133,7 @@ pub fn memory_stats(args: &mut Query<PjrtDevice, MemoryStats>) -> Result<()> {
             Some(stats.bytes_reserved),
             Some(stats.peak_bytes_reserved),
             bytes_reservable_limit,
-            Some(device.simulated()?.hbm().largest_free_block().min(stats.bytes_free())),
+            Some(device.simulated()?.hbm().largest_free_block()),
             pool_bytes,
             peak_pool_bytes,
             peak_allocated_bytes,

@@ -94,7 +94,8 @@ impl Ledger {
     }
 
     pub(super) fn largest_free_block(&self) -> u64 {
-        self.books.lock().heap.largest_free_block()
+        let books = self.books.lock();
+        books.heap.largest_free_block().min(books.stats.bytes_free())
     }
 
     pub(super) fn compact(&self) {

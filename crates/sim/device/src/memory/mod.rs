@@ -107,7 +107,7 @@ impl Hbm {
         self.ledger.stats()
     }
 
-    /// The most that one allocation can have, once the programs that have been launched have ended.
+    /// The most that one allocation can have now.
     pub fn largest_free_block(&self) -> u64 {
         self.ledger.largest_free_block()
     }

@@ -8,6 +8,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -110,26 +111,13 @@ impl DataFlow {
             executable.is_brief() && is_whole && earlier.is_empty() && inputs.iter().all(Completion::is_ready);
         let scheduler = platform.scheduler().clone();
 
-        let run = async move {
-            for launch in earlier {
-                // Whatever has become of it, the device is free.
-                drop(launch.await);
-            }
-            let mut start = SimTime::ZERO;
-            for input in inputs {
-                start = start.max(input.await.inspect_err(|failure| launch.give_up(failure))?);
-            }
-            let start = launch.launch.devices.iter().map(|device| device.now()).fold(start, SimTime::max);
-            let began = Instant::now();
-            let end = start + launch.run(operands).await?;
-            launch.launch.executable.note_run(began.elapsed());
-            launch.launch.devices.iter().for_each(|device| device.advance_to(end));
-            Ok(end)
-        };
-        let work = AssertUnwindSafe(run).catch_unwind().map(move |result| {
+        // One future that borrows from another is built in place, where combinators would copy it each.
+        let mut work = Box::pin(async move {
+            let result = AssertUnwindSafe(pin!(run(&mut launch, operands, earlier, inputs))).catch_unwind().await;
+            // Whoever sees it end must find its temporaries free.
+            drop(launch);
             ending.result.get_or_init(|| result.unwrap_or_else(|panic| Err(Error::from_panic(panic))));
         });
-        let mut work = Box::pin(work);
         if !runs_here || work.as_mut().now_or_never().is_none() {
             drop(scheduler.spawn(work.map(Ok)));
         }
@@ -160,6 +148,29 @@ impl DataFlow {
         let earlier = devices.filter_map(|id| launches.latest.insert((id, has_callbacks), done.clone()));
         earlier.filter(|launch| !launch.is_ready()).collect()
     }
+}
+
+/// Gives the simulated time at which the launch ends.
+async fn run(
+    launch: &mut InFlight,
+    operands: Few<Operands>,
+    earlier: Vec<Completion>,
+    inputs: Few<Completion>,
+) -> Result<SimTime> {
+    for launch in earlier {
+        // Whatever has become of it, the device is free.
+        drop(launch.await);
+    }
+    let mut start = SimTime::ZERO;
+    for input in inputs {
+        start = start.max(input.await.inspect_err(|failure| launch.give_up(failure))?);
+    }
+    let start = launch.launch.devices.iter().map(|device| device.now()).fold(start, SimTime::max);
+    let began = Instant::now();
+    let end = start + launch.run(operands).await?;
+    launch.launch.executable.note_run(began.elapsed());
+    launch.launch.devices.iter().for_each(|device| device.advance_to(end));
+    Ok(end)
 }
 
 #[cfg(test)]
