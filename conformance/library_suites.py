@@ -8,6 +8,7 @@ those of the tests themselves, with JAX's tracing. Needs pytest, pytest-timeout,
 """
 
 import argparse
+import importlib
 import json
 import os
 import subprocess
@@ -32,6 +33,10 @@ class Sample:
         self.outcomes: dict[str, str] = {}
         self.times: dict[str, float] = {}
 
+    def pytest_sessionstart(self) -> None:
+        # A library's conftest.py may have asked for the CPU.
+        importlib.import_module("jax").config.update("jax_platform_name", "")
+
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         wanted = (item for item in items if not self.chosen or item.nodeid in self.chosen)
         items[:] = sorted(wanted, key=lambda item: zlib.crc32(item.nodeid.encode()))
@@ -49,6 +54,8 @@ def child(options: argparse.Namespace) -> None:
     flags = ["-q", "-p", "no:cacheprovider", "--continue-on-collection-errors", f"--timeout={MAX_TEST_SECONDS}"]
     sys.path[0] = os.getcwd()
     pytest.main([*flags, "--tb=short" if sample.chosen else "--tb=no", *options.paths], plugins=[sample])
+    if (backend := importlib.import_module("jax").default_backend()) != os.environ["JAX_PLATFORMS"].partition(",")[0]:
+        sys.exit(f"The tests have made {backend} the default backend.")
     options.record.write_text(json.dumps([sample.outcomes, sample.times]))
 
 
