@@ -30,7 +30,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .PHONY: build test lint header test-header check-targets test-rust test-interleavings test-c test-jax test-jax-releases test-tensorflow test-torch test-install wheel demo demo-tensorflow \
-	bench bench-wide bench-pod timings bench-executor c-programs soak fuzz fuzz-guided fuzz-calls clean FORCE
+	bench bench-wide bench-interfaces bench-pod timings bench-executor c-programs soak fuzz fuzz-guided fuzz-calls clean FORCE
 
 build: $(LIBRARY)
 
@@ -133,6 +133,13 @@ bench-wide: $(LIBRARY) $(JAX)/pyvenv.cfg
 	$(ON_SIMTPU) JAX_PLATFORMS=tpu,cpu $(JAX)/bin/python benches/wide.py
 	$(ON_SIMTPU) JAX_PLATFORMS=tpu,cpu $(JAX)/bin/python benches/growth.py
 	$(CARGO) bench --locked --package simtpu-ops --bench peak
+
+# Single features through the Rust API and the C interface below it, through TensorFlow and through PyTorch/XLA.
+bench-interfaces: $(LIBRARY) $(JAX)/pyvenv.cfg $(TENSORFLOW)/pyvenv.cfg $(TORCH)/pyvenv.cfg
+	$(CARGO) build --locked --release --example time_program
+	$(ON_SIMTPU) JAX_PLATFORMS=tpu,cpu $(JAX)/bin/python benches/wide.py --rust target/release/examples/time_program
+	$(ON_SIMTPU) $(TENSORFLOW)/bin/python benches/frameworks.py tensorflow
+	$(dir $(LIBRARY))simtpu run --topology v5e-1 -- $(TORCH)/bin/python benches/frameworks.py torch
 
 bench-pod: $(LIBRARY) $(JAX)/pyvenv.cfg
 	$(ON_SIMTPU) JAX_PLATFORMS=tpu,cpu $(JAX)/bin/python benches/pod.py

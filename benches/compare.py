@@ -11,6 +11,7 @@ import sys
 
 import plot
 from measure import Figures
+from tables import print_header, print_row
 from workloads import WORKLOADS
 
 SIMTPU, XLA_CPU = {"JAX_PLATFORMS": "tpu,cpu"}, {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
@@ -32,16 +33,6 @@ def measure(backends: list[dict[str, str]], rounds: int, *what: str) -> list[Fig
         {figure: statistics.median(reading[figure] for reading in own) for figure in own[0]}
         for own in zip(*readings, strict=True)
     ]
-
-
-def print_header(*cells: str) -> None:
-    print()
-    print_row(*cells)
-    print("|---" * len(cells) + "|")
-
-
-def print_row(*cells: str | float) -> None:
-    print("|", " | ".join(cell if isinstance(cell, str) else f"{cell:.2f}" for cell in cells), "|", flush=True)
 
 
 def compare_workloads(names: list[str], rounds: int) -> dict[str, list[float]]:

@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from compare import print_header, print_row
 from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+from tables import print_header, print_row
 
 FACTOR, MAX_GROWTH = 10, 20
 WIDTH = 128

@@ -1,22 +1,27 @@
 """Time single features on simtpu and on XLA CPU, in turns in one process, check that they agree, and list the worst first."""
 
 import argparse
+import pathlib
 import re
 import statistics
+import subprocess
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from compare import print_header, print_row
-from features import FEATURES, SIZES, Feature
+from features import FEATURES, SIZES, TYPES, Feature
 from loops import LOOPS
+from tables import median_seconds, print_header, print_row
 
-ROUNDS, ROUND_SECONDS = 3, 0.025
+ROUNDS = 3
 # Relative to a result's norm. simtpu rounds the operands of products to bf16, and XLA CPU does not.
 TOLERANCE = 0.05
 SLOW = 0.9
+HLO_NAMES = {np.dtype(dtype): name for name, dtype in TYPES.items()}
+HLO_NAMES |= {np.dtype(TYPES["e4m3"]): "f8e4m3fn", np.dtype(TYPES["e5m2"]): "f8e5m2"}
 
 
 class Row(NamedTuple):
@@ -27,22 +32,26 @@ class Row(NamedTuple):
     compile_ratio: float
 
 
-def median_seconds(run: Callable[[], Any]) -> float:
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < ROUND_SECONDS:
-        start = time.perf_counter()
-        jax.block_until_ready(run())
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
 def prepare(platform: str, function: Callable[..., Any], arguments: list[Any]) -> tuple[Callable[[], Any], float]:
     """A call of the compiled function, and the time that compiling took."""
     placed, jitted = jax.device_put(arguments, jax.devices(platform)[0]), jax.jit(function)
     lowered = jitted.lower(*placed)
     start = time.perf_counter()
     compiled = lowered.compile()
-    return lambda: compiled(*placed), time.perf_counter() - start
+    return lambda: jax.block_until_ready(compiled(*placed)), time.perf_counter() - start
+
+
+def through_rust(binary: str, function: Callable[..., Any], arguments: list[Any]) -> list[float]:
+    """The seconds of compiling and of a run, from `program.rs`."""
+    arrays = [np.asarray(it) for it in jax.device_put(arguments)]
+    with tempfile.TemporaryDirectory() as folder:
+        program = pathlib.Path(folder, "program")
+        program.write_text(jax.jit(function, keep_unused=True).lower(*arrays).as_text())
+        command = [binary, str(program)]
+        for number, array in enumerate(arrays):
+            pathlib.Path(folder, str(number)).write_bytes(array.tobytes())
+            command += [f"{HLO_NAMES[array.dtype]}{list(array.shape)}", f"{folder}/{number}"]
+        return list(map(float, subprocess.check_output(command).split()))
 
 
 def norm(x: np.ndarray) -> float:
@@ -59,14 +68,16 @@ def differs(name: str, ours: Any, theirs: Any) -> bool:
     return not all(norm(x - y) <= TOLERANCE * norm(y) for x, y in arrays)
 
 
-def measure(name: str, feature: Feature, size: str) -> Row:
+def measure(name: str, feature: Feature, size: str, rust: str | None) -> Row:
     with jax.enable_x64(name.endswith(("f64", "s64")) or "64 from" in name):
         function, *arguments = feature(SIZES[size])
         (ours, our_compile), (theirs, their_compile) = (prepare(it, function, arguments) for it in ("tpu", "cpu"))
         if differs(name, ours(), theirs()):
             print(f"{name} ({size}) gives other values on simtpu than on XLA CPU", flush=True)
         rounds = [(median_seconds(ours), median_seconds(theirs)) for _ in range(ROUNDS)]
-    our_seconds, their_seconds = map(min, zip(*rounds, strict=True))
+        our_seconds, their_seconds = map(min, zip(*rounds, strict=True))
+        if rust:
+            our_compile, our_seconds = through_rust(rust, function, arguments)
     return Row(their_seconds / our_seconds, name, size, their_seconds, their_compile / our_compile)
 
 
@@ -74,12 +85,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression that picks features by name")
     parser.add_argument("--size", choices=SIZES, help="only this size")
+    parser.add_argument("--rust", metavar="BINARY", help="time simtpu through this build of program.rs instead")
     options = parser.parse_args()
     chosen = {name: it for name, it in (FEATURES | LOOPS).items() if re.search(options.pattern, name)}
     if not chosen:
         parser.error(f"no feature matches {options.pattern!r}")
     sizes = [options.size] if options.size else list(SIZES)
-    rows = sorted(measure(name, feature, size) for name, feature in chosen.items() for size in sizes)
+    rows = sorted(measure(name, feature, size, options.rust) for name, feature in chosen.items() for size in sizes)
 
     print_header("Feature", "Size", "Speed", "XLA CPU's time")
     for row in rows:
