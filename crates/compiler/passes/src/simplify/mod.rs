@@ -8,6 +8,7 @@ mod combiners;
 mod constants;
 mod loops;
 mod movement;
+mod top_k;
 
 use rustc_hash::FxHashMap;
 use simtpu_array::{Array, ArrayShape, ElementType};

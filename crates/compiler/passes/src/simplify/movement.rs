@@ -17,7 +17,10 @@ impl Simplifier<'_> {
             Op::Reshape(reshape) => self.fold_reshape(x, &shape, &reshape.dims),
             Op::Transpose(transpose) => self.fold_transpose(x, &shape, &transpose.permutation),
             Op::Broadcast(broadcast) => self.fold_broadcast(x, &shape, broadcast),
-            Op::Slice(slice) => self.fold_slice(x, &shape, slice),
+            Op::Slice(slice) => match self.top_k(x, slice)? {
+                None => self.fold_slice(x, &shape, slice),
+                found => Ok(found),
+            },
             Op::DynamicSlice(slice) if slice.sizes == shape.dims => Ok(Some(x)),
             Op::DynamicSlice(slice) => {
                 let Some(dims) = self.static_ranges(&shape, &slice.sizes, &operands[1..]) else { return Ok(None) };

@@ -173,3 +173,31 @@ fn arithmetic_that_numerics_could_change_is_not_folded() {
     let main = module.unwrap().main;
     assert_eq!(simplify(&main).unwrap(), *main);
 }
+
+#[test]
+fn the_start_of_a_sort_is_a_top_k() {
+    check(
+        simplify,
+        "greater { a = f32[] parameter(0)
+                   b = f32[] parameter(1)
+                   i = s32[] parameter(2)
+                   j = s32[] parameter(3)
+                   ROOT first = pred[] compare(a, b), direction=GT, type=TOTALORDER }
+         x = f32[2,64] parameter(0)
+         at = s32[2,64] iota(), iota_dimension=1
+         sorted = (f32[2,64], s32[2,64]) sort(x, at), dimensions={1}, to_apply=greater
+         values = f32[2,64] get-tuple-element(sorted), index=0
+         places = s32[2,64] get-tuple-element(sorted), index=1
+         best = f32[2,5] slice(values), slice={[0:2],[0:5]}
+         where = s32[1,4] slice(places), slice={[1:2],[1:5]}
+         ROOT both = (f32[2,5], s32[1,4]) tuple(best, where)",
+        expect![[r#"
+            p0 = f32[2,64] parameter(0)
+            best = (f32[2,5], s32[2,5]) topk(p0), k=5, largest=true
+            best_0 = f32[2,5] get-tuple-element(best), index=0
+            best_1 = s32[2,5] get-tuple-element(best), index=1
+            where = s32[1,4] slice(best_1), slice={[1:2],[1:5]}
+            ROOT tuple = (f32[2,5], s32[1,4]) tuple(best_0, where)
+        "#]],
+    );
+}
