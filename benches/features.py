@@ -66,6 +66,10 @@ def two(n: int) -> list[Any]:
     return [(n, n)] * 2
 
 
+def images(n: int) -> list[Any]:
+    return [(n // 32, 32, 32, 32)]
+
+
 def elementwise() -> None:
     add("add", jnp.add, two, "f32 bf16 f16 f64 c64 s8 s32 s64")
     add("multiply", jnp.multiply, two, "f32 c64 s16 s64")
@@ -137,14 +141,15 @@ def reductions() -> None:
     def pool(x: jax.Array, initial: float = -np.inf, combine: Any = lax.max) -> jax.Array:
         return lax.reduce_window(x, initial, combine, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
 
-    add("max pool", pool, lambda n: [(n // 32, 32, 32, 32)])
-    add("average pool", lambda x: pool(x, 0.0, lax.add), lambda n: [(n // 32, 32, 32, 32)])
-    add("max pool's gradient", jax.grad(lambda x: pool(x).sum()), lambda n: [(n // 32, 32, 32, 32)])
+    add("max pool", pool, images)
+    add("average pool", lambda x: pool(x, 0.0, lax.add), images)
+    add("max pool in NCHW", lambda x: lax.reduce_window(x, -np.inf, lax.max, *[(1, 1, 2, 2)] * 2, "VALID"), images)
+    add("max pool's gradient", jax.grad(lambda x: pool(x).sum()), images)
 
 
 def movement() -> None:
     add("transpose", jnp.transpose, one, "f32 bf16 s8 f64")
-    add("channels first", lambda x: x.transpose(0, 3, 1, 2), lambda n: [(n // 32, 32, 32, 32)])
+    add("channels first", lambda x: x.transpose(0, 3, 1, 2), images)
     add("add a transpose", lambda x: x + x.T, one)
     add("reverse", lambda x: x[:, ::-1], one)
     add("strided slice", lambda x: x[::2, ::2], one)

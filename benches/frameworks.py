@@ -1,4 +1,7 @@
-"""Time features as TensorFlow or PyTorch/XLA writes them, on simtpu and on that framework's own XLA CPU, the worst first."""
+"""Time features as TensorFlow or PyTorch/XLA writes them, on simtpu and on that framework's CPU, the worst first.
+
+For PyTorch/XLA that is XLA CPU. TensorFlow's wheel for TPUs has none, so there it is TensorFlow's own CPU kernels.
+"""
 
 import argparse
 import json
@@ -12,6 +15,8 @@ from typing import Any
 from tables import median_seconds, print_header, print_row
 
 SIZES = {"small": 32, "large": 1024}
+# Of the images that a matrix of each size is cut into.
+SIDES = {32: 4, 1024: 32}
 ROUNDS = 2
 # From two square matrices and as many indices as they have rows.
 Features = dict[str, Callable[[Any, Any, Any], Any]]
@@ -24,7 +29,7 @@ def tensorflow(device: str) -> tuple[Features, Prepare]:
     def prepare(function: Callable[..., Any], n: int) -> Callable[[], Any]:
         with tf.device(device):
             arguments = [tf.identity(it) for it in (*tf.random.uniform((2, n, n)), tf.range(n) * 7 % n)]
-            compiled = tf.function(function, jit_compile=True, autograph=False)
+            compiled = tf.function(function, jit_compile=device == "TPU", autograph=False)
 
         def run() -> Any:
             with tf.device(device):
@@ -33,7 +38,7 @@ def tensorflow(device: str) -> tuple[Features, Prepare]:
         return run
 
     def image(x: Any) -> Any:
-        return tf.reshape(x, (-1, 8, 4, 32))
+        return tf.reshape(x, (-1, SIDES[x.shape[0]], SIDES[x.shape[0]], 32))
 
     return {
         "add": lambda x, y, i: x + y,
@@ -67,7 +72,7 @@ def torch(_device: str) -> tuple[Features, Prepare]:
         return lambda: function(*arguments).cpu()
 
     def image(x: Any) -> Any:
-        return x.reshape(-1, 32, 8, 4)
+        return x.reshape(-1, 32, SIDES[len(x)], SIDES[len(x)])
 
     torch_xla.device()
     # Its own threads would spin through the timing.
@@ -117,7 +122,7 @@ def main() -> None:
     rounds = [[measure(options.framework, device) for device in ("TPU", "CPU")] for _ in range(ROUNDS)]
     ours, theirs = ({name: min(it[name] for it in own) for name in own[0]} for own in zip(*rounds, strict=True))
     ratios = {name: theirs[name] / ours[name] for name in ours}
-    print_header("Feature", "Speed", "XLA CPU's time")
+    print_header("Feature", "Speed", "The CPU's time")
     for name in sorted(ratios, key=ratios.__getitem__):
         print_row(name, ratios[name], f"{theirs[name] * 1e6:.0f} us")
     for size in SIZES:
