@@ -1,6 +1,7 @@
 //! The one way in which an array reaches the host's memory.
 
-use simtpu_array::{Array, Strided, copy_strided};
+use simtpu_array::{Array, Strided};
+use simtpu_ops::rearrange;
 use simtpu_status::Result;
 
 use super::raw;
@@ -16,6 +17,6 @@ pub unsafe fn copy_to_host(array: &Array, target: *mut u8, view: Option<&Strided
     let Some(view) = view else { return unsafe { raw::write_slice(target, array.bytes(), what) } };
     // SAFETY: promised by the caller.
     let bytes = unsafe { raw::zeroed(target, shape.byte_size(), what) }?;
-    copy_strided(shape.element.size(), &shape.dims, bytes, view, array.bytes(), &Strided::dense(shape));
+    rearrange(shape.element.size(), &shape.dims, bytes, view, array.bytes(), &Strided::dense(shape));
     Ok(())
 }

@@ -6,8 +6,9 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use simtpu_array::{Array, ArrayShape, Dims, Layout, Strided, copy_strided};
+use simtpu_array::{Array, ArrayShape, Dims, Layout, Strided};
 use simtpu_device::{Allocation, Completion};
+use simtpu_ops::rearrange;
 use simtpu_runtime::{AsyncBuffer, Buffer};
 use simtpu_status::{Result, ensure, invalid, unsupported};
 
@@ -62,7 +63,7 @@ impl Extent {
 
     fn gather(&self, shape: &ArrayShape, source: &[u8]) -> Result<Array> {
         let mut array = Array::for_overwrite(shape.clone())?;
-        copy_strided(self.unit, &self.dims, array.bytes_mut(), &self.dense_view(), source, &self.view);
+        rearrange(self.unit, &self.dims, array.bytes_mut(), &self.dense_view(), source, &self.view);
         array.canonicalize()
     }
 }

@@ -25,6 +25,7 @@ mod thunk;
 mod weights;
 mod window;
 
+pub use movement::rearrange;
 pub use observer::{Execution, Observer};
 pub use prepared::{PreparedOp, foreign};
 pub use random::sample;

@@ -12,7 +12,7 @@ use simtpu_support::Threads;
 
 pub use self::pad::Padding;
 pub use self::squares::transpose_matrix;
-pub use self::transfer::Transfer;
+pub use self::transfer::{Transfer, rearrange};
 pub use self::view::{StridedCopy, copy_view, filled, merge_axes, reversed, transpose, transpose_back};
 use crate::thunk::{Thunk, fixed, variadic};
 

@@ -1,6 +1,6 @@
 //! Copies of a box of elements from one strided view to another, on all threads.
 
-use simtpu_array::{ArrayShape, Dims, Strides, for_each_index};
+use simtpu_array::{ArrayShape, Dims, Strided, Strides, for_each_index};
 use simtpu_support::{Threads, vectorized};
 use smallvec::SmallVec;
 
@@ -36,8 +36,12 @@ pub struct Transfer {
 
 impl Transfer {
     pub fn new(shape: &ArrayShape, to: &[isize], from: &[isize]) -> Self {
+        Self::of_box(shape.element.size(), &shape.dims, to, from)
+    }
+
+    fn of_box(size: usize, dims: &[usize], to: &[isize], from: &[isize]) -> Self {
         let mut axes = SmallVec::<[Axis; 4]>::new();
-        for ((&len, &to), &from) in shape.dims.iter().zip(to).zip(from).filter(|&((&len, _), _)| len != 1) {
+        for ((&len, &to), &from) in dims.iter().zip(to).zip(from).filter(|&((&len, _), _)| len != 1) {
             let to = to as usize;
             match axes.last_mut() {
                 Some(outer) if outer.to == to * len && outer.from == from * len as isize => {
@@ -52,10 +56,10 @@ impl Transfer {
         }
         let last = axes.len() - 1;
         let across = axes[..last].iter().position(|axis| axis.from == 1).filter(|_| axes[last].from.abs() > 1);
-        let slab_bytes = shape.byte_size() / axes[cut].len.max(1);
+        let slab_bytes = size * dims.iter().product::<usize>() / axes[cut].len.max(1);
         let task_len = Threads::chunk_len(slab_bytes.div_ceil(BYTES_PER_OPERATION));
         let task_len = task_len.next_multiple_of(if across == Some(cut) { MIN_ACROSS } else { 1 });
-        Self { size: shape.element.size(), rows: across.unwrap_or(last - 1), axes, cut, task_len }
+        Self { size, rows: across.unwrap_or(last - 1), axes, cut, task_len }
     }
 
     /// Whether it copies one contiguous run to another.
@@ -83,6 +87,22 @@ impl Transfer {
             by_size!(self.size, copy(&axes, self.rows, target, source, from));
         });
     }
+}
+
+/// As [`simtpu_array::copy_strided`], but quick where that transposes. The target is dense, with its axes in any order.
+pub fn rearrange(size: usize, dims: &[usize], target: &mut [u8], to: &Strided, source: &[u8], from: &Strided) {
+    let mut order: Dims = (0..dims.len()).collect();
+    order.sort_by_key(|&axis| -to.strides[axis]);
+    let [to_strides, from_strides] =
+        [to, from].map(|view| order.iter().map(|&at| view.strides[at]).collect::<Strides>());
+    let dims: Dims = order.iter().map(|&axis| dims[axis]).collect();
+    Transfer::of_box(size, &dims, &to_strides, &from_strides).run(
+        target,
+        to.offset,
+        source,
+        from.offset,
+        &Threads::new(1),
+    );
 }
 
 fn copy<const SIZE: usize>(axes: &[Axis], rows: usize, target: &mut [u8], source: &[u8], from: usize) {
