@@ -35,6 +35,8 @@ pub struct Reduction {
     /// Innermost first. Empty if there are no elements.
     passes: Vec<Pass>,
     results: Vec<ArrayShape>,
+    /// The same without its search, for when that finds a NaN which it does not cover.
+    fallback: Option<Box<Self>>,
 }
 
 /// The arrays to reduce.
@@ -132,6 +134,14 @@ impl Reduction {
 
     /// For a function whose nodes are `body` and then `root`.
     pub fn prepare(func: &Func, body: &[Node], root: &Node, numerics: Numerics) -> Result<Self> {
+        let mut reduction = Self::new(func, body, root, numerics, true)?;
+        if matches!(&reduction.combiner, Combiner::Search(search, _) if !search.covers_nans) {
+            reduction.fallback = Some(Self::new(func, body, root, numerics, false)?.into());
+        }
+        Ok(reduction)
+    }
+
+    fn new(func: &Func, body: &[Node], root: &Node, numerics: Numerics, may_search: bool) -> Result<Self> {
         let Op::Reduce(reduce) = &root.op else { return Err(internal!("{root} is not a reduce")) };
         let (arrays, initials) = root.operands.split_at(root.results.len());
         let (shape, results) =
@@ -140,7 +150,7 @@ impl Reduction {
             Some(fold) => fold,
             None => {
                 let region = Region::prepare(&reduce.combine, numerics)?;
-                match Search::recognize(func, arrays, &reduce.axes, &reduce.combine, &region) {
+                match Search::recognize(func, arrays, &reduce.axes, &reduce.combine, &region).filter(|_| may_search) {
                     Some(search) => Combiner::Search(search, region),
                     None => Combiner::Region(region),
                 }
@@ -164,7 +174,7 @@ impl Reduction {
                 func.shapes(arrays).into_iter().cloned().collect(),
             )),
         };
-        Ok(Self { elements, initials, combiner, passes: passes(shape, &reduce.axes), results })
+        Ok(Self { elements, initials, combiner, passes: passes(shape, &reduce.axes), results, fallback: None })
     }
 
     pub fn run(&self, operands: Vec<Array>, threads: &Threads) -> Result<Vec<Array>> {
@@ -180,6 +190,11 @@ impl Reduction {
             }
             Combiner::Search(search, region) => {
                 let found = self.elements.with_lanes(&operands, |lanes| search.run(self.passes[0], lanes, threads))?;
+                if let Some(fallback) = &self.fallback
+                    && found[0].as_slice::<f32>().iter().any(|value| value.is_nan())
+                {
+                    return fallback.run(operands, threads);
+                }
                 for (array, result) in found.into_iter().zip(&self.results) {
                     initials.push(convert(array, result.element, Numerics::Ieee, threads)?);
                 }

@@ -25,6 +25,8 @@ type Keys = [i32; BLOCK + VECTOR];
 pub struct Search {
     greatest: bool,
     lane: Lane,
+    /// Whether the combiner agrees about NaNs. That of TensorFlow and PyTorch/XLA takes whatever follows one.
+    pub covers_nans: bool,
 }
 
 impl Search {
@@ -40,9 +42,10 @@ impl Search {
             && shape.dims[axis + 1..].iter().all(|&size| size == 1)
             && counts_along(func, indices) == Some(axis)
             && combine.nodes().iter().all(|node| only_compares(&node.op, combine.shape(node.results[0]).element));
-        let greatest =
-            [true, false].into_iter().find(|&greatest| fits && picks(region, shape.element, index_type, greatest))?;
-        Some(Self { greatest, lane: Lane::of(shape.element) })
+        let agrees = |greatest, third| fits && picks(region, [shape.element, index_type], greatest, third);
+        let greatest = [true, false].into_iter().find(|&greatest| agrees(greatest, 0.0))?;
+        let covers_nans = shape.element.is_integer() || agrees(greatest, f32::NAN);
+        Some(Self { greatest, lane: Lane::of(shape.element), covers_nans })
     }
 
     /// The elements found, in their lane type, and their positions, as u64.
@@ -146,9 +149,9 @@ fn only_compares(op: &Op, result: ElementType) -> bool {
     }
 }
 
-/// Whether the combiner picks what a search does, for every order of two values.
-fn picks(region: &Region, element: ElementType, index_type: ElementType, greatest: bool) -> bool {
-    let samples = [1.0, 2.0, if element.is_float() { f32::NAN } else { 0.0 }];
+/// Whether the combiner picks what a search does, for every order of two numbers and a `third` value.
+fn picks(region: &Region, [element, index_type]: [ElementType; 2], greatest: bool, third: f32) -> bool {
+    let samples = [1.0, 2.0, third];
     let indices = [1, 2].map(|index| Array::scalar(index_type, Scalar::Int(index)));
     let mut evaluator = region.evaluator();
     samples.iter().flat_map(|&earlier| samples.map(|later| [earlier, later])).all(|pair| {

@@ -168,3 +168,36 @@ fn argmax_and_argmin_find_the_first_extreme_or_nan() {
         }
     }
 }
+
+#[test]
+fn the_argmax_of_xla_is_the_same_with_and_without_a_search() {
+    let program = |places: &str| {
+        let text = format!(
+            "pick {{ x = f32[] parameter(0)
+                     i = s32[] parameter(1)
+                     y = f32[] parameter(2)
+                     j = s32[] parameter(3)
+                     wins = pred[] compare(x, y), direction=GE
+                     ties = pred[] compare(x, y), direction=EQ
+                     value = f32[] select(wins, x, y)
+                     place = s32[] select(wins, i, j)
+                     earlier = s32[] minimum(i, j)
+                     first = s32[] select(ties, earlier, place)
+                     ROOT both = (f32[], s32[]) tuple(value, first) }}
+             values = f32[5,70] parameter(0)
+             given = s32[5,70] parameter(1)
+             counted = s32[5,70] iota(), iota_dimension=1
+             least = f32[] constant(-inf)
+             zero = s32[] constant(0)
+             ROOT found = (f32[5], s32[5]) reduce(values, {places}, least, zero), dimensions={{1}}, to_apply=pick"
+        );
+        Loop::prepare(&simtpu_hlo::parse_text(&text).unwrap().main, TPU).unwrap()
+    };
+    let mut x = random_whole_array(&ArrayShape::new(ElementType::F32, [5, 70]), -9..=9, &mut Rng::with_seed(5));
+    let places = Array::from_fn(ArrayShape::new(ElementType::S32, [5, 70]), |at| Scalar::Int(at as i128 % 70)).unwrap();
+    for planted in [-0.0, f64::NAN] {
+        x.set(100, Scalar::Float(planted));
+        let run = |name| program(name).run(vec![x.clone(), places.clone()], &ONE_THREAD).unwrap();
+        assert_eq!(run("counted"), run("given"));
+    }
+}
