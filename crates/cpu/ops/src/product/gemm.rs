@@ -31,7 +31,7 @@ pub struct Gemm<'a, T, Sum, const GROUP: usize> {
 
 impl<'a, T: Pod, Sum: Number, const GROUP: usize> Gemm<'a, T, Sum, GROUP> {
     const WIDTH: usize = Block::<T, GROUP>::WIDTH;
-    /// The terms that are summed in registers. With the microkernel, this alone decides the order of the sums.
+    /// The terms that are packed at once.
     const BLOCK_TERMS: usize = MAX_WORDS * GROUP;
 
     pub fn tiling(&self) -> Tiling {

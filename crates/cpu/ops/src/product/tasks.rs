@@ -11,7 +11,7 @@ use simtpu_support::Threads;
 
 use super::Side;
 use super::matrix::MatrixMut;
-use super::number::Number;
+use super::number::{MXU_TERMS, Number};
 use super::scratch::Scratch;
 
 /// The fewest multiplications that are worth a task: about ten microseconds.
@@ -21,8 +21,6 @@ const MATRIX_WORK: usize = 1 << 12;
 /// A result up to this size, such as a layer's weight gradient, is better shared along its sums.
 const SMALL_RESULT: usize = 1 << 15;
 const MIN_SLICE_TERMS: usize = 256;
-/// Slices start at multiples of this, so that none cuts what a microkernel takes at once.
-const SLICE_UNIT: usize = 64;
 const MAX_SLICES: usize = 16;
 
 /// What is computed at once.
@@ -108,7 +106,7 @@ impl Tasks {
         let (len, count, work) = (self.dims[0] * self.dims[1], slices * self.matrices, self.work() / slices);
         let part = |index: usize, [top, left]: [usize; 2], [rows, cols]: [usize; 2]| {
             let (slice, matrix) = (index / self.matrices, index % self.matrices);
-            let edge = |slice: usize| (self.terms * slice / slices).next_multiple_of(SLICE_UNIT).min(self.terms);
+            let edge = |slice: usize| (self.terms * slice / slices).next_multiple_of(MXU_TERMS).min(self.terms);
             let terms = edge(slice)..edge(slice + 1);
             Part { matrix, free: [top..top + rows, left..left + cols], terms }
         };

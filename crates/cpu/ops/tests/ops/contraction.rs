@@ -275,3 +275,18 @@ fn a_shard_of_a_batch_gets_the_bits_of_the_whole() {
         assert!([2, 4, 8].iter().all(|&rows| product(16).bytes().starts_with(product(rows).bytes())));
     });
 }
+
+#[test]
+fn blocks_of_128_terms_add_up_to_the_whole_product() {
+    let rng = &mut Rng::with_seed(1);
+    let [left, right] = [(); 2].map(|()| random_array(&ArrayShape::new(F32, [640, 200]), rng));
+    let product = |terms: std::ops::Range<usize>| {
+        let block = |x: &Array| {
+            Array::from_slice(&[terms.len(), 200], &x.as_slice::<f32>()[terms.start * 200..terms.end * 200])
+        };
+        let dot = Dot { contracting_axes: [[0][..].into(), [0][..].into()], ..matmul(F32, Precision::Highest) };
+        run(dot, &[block(&left).unwrap(), block(&right).unwrap()], TPU).remove(0)
+    };
+    let add = |sums, more| run(simtpu_ir::BinaryOp::Add, &[sums, more], TPU).remove(0);
+    assert!((0..5).map(|block| product(128 * block..128 * (block + 1))).reduce(add) == Some(product(0..640)));
+}

@@ -116,6 +116,7 @@ pub unsafe fn cover<K: Tiles>(operands: &Operands<K::Factor>, out: &mut MatrixMu
     let Operands { left: Left { factors, starts, offsets }, panels, spacing, update } = *operands;
     // A tile that hangs over an edge is computed here. It repeats the last row, and only some of its sums are kept.
     let mut spare = [[K::Sum::default(); MAX_PANELS * 16]; ROWS];
+    let run_words = K::Sum::RUN_TERMS / (CacheLine::BYTES / K::WIDTH / size_of::<K::Factor>());
     let (cols, mut top) = (out.dims()[1], 0);
     while top < starts.len() {
         let rows = if matches!(starts.len() - top, 1..=FEWER_ROWS | 7 | 8) { FEWER_ROWS } else { ROWS };
@@ -140,18 +141,24 @@ pub unsafe fn cover<K: Tiles>(operands: &Operands<K::Factor>, out: &mut MatrixMu
             let count = 1 << (cols - left).div_ceil(K::WIDTH).min(K::PANELS).ilog2();
             let width = (count * K::WIDTH).min(cols - left);
             let is_inside = height == rows && width == count * K::WIDTH;
-            tile.panels = panels[left / K::WIDTH * spacing..].as_ptr();
-            (tile.out, tile.stride, tile.update) = match is_inside {
-                true => (out.address(top, left), out.row_stride(), update),
-                false => (spare.as_flattened_mut().as_mut_ptr(), spare[0].len(), Update::Set),
-            };
             for i in top..top + height {
                 (0..count).for_each(|j| prefetch(out.row(i), left + j * K::WIDTH));
             }
-            // SAFETY: the caller's promise. The sums go to a tile inside `out`, or to the spare one.
-            unsafe { multiply::<K>(&tile, rows, count) };
-            if !is_inside {
-                vectorized!((0..height).for_each(|i| update.apply(&spare[i], &mut out.row(top + i)[left..][..width])));
+            let mut update = update;
+            for (run, offsets) in offsets.chunks(run_words).enumerate() {
+                (tile.offsets, tile.panels) = (offsets, panels[left / K::WIDTH * spacing + run * run_words..].as_ptr());
+                (tile.out, tile.stride, tile.update) = match is_inside {
+                    true => (out.address(top, left), out.row_stride(), update),
+                    false => (spare.as_flattened_mut().as_mut_ptr(), spare[0].len(), Update::Set),
+                };
+                // SAFETY: the caller's promise. The sums go to a tile inside `out`, or to the spare one.
+                unsafe { multiply::<K>(&tile, rows, count) };
+                if !is_inside {
+                    vectorized!(
+                        (0..height).for_each(|i| update.apply(&spare[i], &mut out.row(top + i)[left..][..width]))
+                    );
+                }
+                update = update.continued();
             }
             left += width;
         }
