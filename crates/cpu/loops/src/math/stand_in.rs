@@ -100,7 +100,9 @@ impl Logarithm {
 
     #[inline(always)]
     pub fn of_one_plus(self, x: f32) -> f32 {
-        self.given(1.0 + x, |exponent, mantissa| if exponent == 0 { x } else { mantissa - 1.0 }).copysign(x)
+        let far = self.given(1.0 + x, |exponent, mantissa| if exponent == 0 { x } else { mantissa - 1.0 }).copysign(x);
+        // There XLA takes two terms of the series.
+        if x.abs() < 1e-4 { x.mul_add(-0.5, 1.0) * x } else { far }
     }
 
     /// `fraction` gives the mantissa less 1.

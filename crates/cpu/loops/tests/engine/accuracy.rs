@@ -64,7 +64,9 @@ fn special_values_are_exact() {
     use UnaryOp::*;
     let cases =
         [(Log, 1.0, 0.0), (Log2, 1024.0, 10.0), (Exp2, -100.0, 0.5f64.powi(100)), (Tanh, -9.5, -1.0), (Erf, 5.0, 1.0)];
-    for (op, x, expected) in cases.into_iter().chain([(Exp, -1e-10, 1.0), (Log1p, -1.0, f64::NEG_INFINITY)]) {
+    for (op, x, expected) in
+        cases.into_iter().chain([(Exp, -1e-10, 1.0), (Log1p, -1.0, f64::NEG_INFINITY), (Log1p, 1e-9, 1e-9f32.into())])
+    {
         for chip in CHIPS {
             assert_eq!(apply(op, ElementType::F32, &[&[x]], Numerics::Tpu(chip)), [expected], "{op:?}");
         }
