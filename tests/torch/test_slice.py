@@ -50,11 +50,13 @@ def test_the_store_of_a_job_listens_on_loopback_alone():
     script = """
 import socket, torch.distributed as dist
 first = dist.TCPStore("localhost", 0, 1, True, multi_tenant=True)
-second = dist.TCPStore("localhost", first.port, 1, True, multi_tenant=True)
+port, holder = first.port, dist.PrefixStore("holder", first)
+del first
+second = dist.TCPStore("localhost", port, 1, True, multi_tenant=True)
 second.set("key", "value")
 rows = [line.split() for name in ("tcp", "tcp6") for line in open(f"/proc/net/{name}")]
-print(dist.TCPStore(socket.gethostname(), first.port).get("key").decode())
-print(*(row[1].split(":")[0] for row in rows if row[3] == "0A" and row[1].endswith(f":{first.port:04X}")))
+print(dist.TCPStore(socket.gethostname(), port).get("key").decode())
+print(*(row[1].split(":")[0] for row in rows if row[3] == "0A" and row[1].endswith(f":{port:04X}")))
 """
     assert run("v5e-1", "-c", script) == "value\n0100007F\n"
 

@@ -1,8 +1,9 @@
 """Tells PyTorch/XLA of the chips that it looks for on the PCI bus, and keeps PyTorch's store off the network."""
 
 import functools
+import os
 import sys
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable
 from typing import Any
 
 from simtpu_hooks import vm
@@ -12,6 +13,8 @@ LOOPBACK = "127.0.0.1"
 STORE_PARAMETERS = (
     "host_name port world_size is_master timeout wait_for_workers multi_tenant master_listen_fd use_libuv"
 )
+# By port, the socket of each server that further stores of this process may join.
+SHARED_SERVERS: dict[int, tuple[int, os.stat_result]] = {}
 
 
 @functools.cache
@@ -25,19 +28,12 @@ def count_chips(tpu: Any) -> None:
 
 
 def hook_store(distributed: Any) -> None:
-    import weakref
-
     if distributed.is_available():
-        wrap(distributed.TCPStore, "__init__", functools.partial(open_narrowly, weakref.WeakValueDictionary()))
+        wrap(distributed.TCPStore, "__init__", open_narrowly)
 
 
-def open_narrowly(
-    shared: MutableMapping[int, Any], initialize: Callable[..., None], store: Any, *given: Any, **options: Any
-) -> None:
-    """The store asks for no secret, and its server listens on every interface, whichever host it is told.
-
-    `shared` has a store for each port whose server further stores may join.
-    """
+def open_narrowly(initialize: Callable[..., None], store: Any, *given: Any, **options: Any) -> None:
+    """The store asks for no secret, and its server listens on every interface, whichever host it is told."""
     import socket
 
     options |= zip(STORE_PARAMETERS.split(), given, strict=False)
@@ -45,14 +41,22 @@ def open_narrowly(
     is_here = host in ("localhost", LOOPBACK) or host.partition(".")[0] == socket.gethostname().partition(".")[0]
     if is_here and vm.is_loopback(vm.listen_address()) and options.get("master_listen_fd") is None:
         options["host_name"] = LOOPBACK
-        is_tenant = options.get("multi_tenant") and options["port"] in shared
-        if options.get("is_master") and not is_tenant:
+        if options.get("is_master") and not (options.get("multi_tenant") and is_serving(options["port"])):
             try:
                 listener = socket.create_server((LOOPBACK, options["port"]))
             except OSError as error:
                 # By this, `torchrun` learns that another process is the server.
                 raise sys.modules["torch.distributed"].DistNetworkError(f"The store cannot listen: {error}") from None
             options["port"], options["master_listen_fd"] = listener.getsockname()[1], listener.detach()
+            if options.get("multi_tenant"):
+                SHARED_SERVERS[options["port"]] = options["master_listen_fd"], os.fstat(options["master_listen_fd"])
     initialize(store, **options)
-    if options.get("is_master") and options.get("multi_tenant"):
-        shared.setdefault(store.port, store)
+
+
+def is_serving(port: int) -> bool:
+    """A server may outlive the Python object of its store. It closes its socket as it ends."""
+    try:
+        descriptor, status = SHARED_SERVERS[port]
+        return os.path.samestat(os.fstat(descriptor), status)
+    except (KeyError, OSError):
+        return False
