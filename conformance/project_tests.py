@@ -124,6 +124,9 @@ def maxtext(journal: Journal) -> None:
         pytest("--collect-only", *sorted(name for name in names if "post_training" not in name))
     while waiting := journal.open_names():
         state, reason = pytest(*dict.fromkeys(name.partition("::")[0] for name in waiting))
+        # Earlier tests may have left the memory in use, so such a test gets a new process.
+        if reason.startswith("needs more") and journal.open_names() != waiting:
+            continue
         if journal.open_names():
             running = [name for name, (its, _) in journal.states().items() if its == "running"]
             for name in running or journal.open_names():
