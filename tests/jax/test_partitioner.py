@@ -73,6 +73,17 @@ def test_indices_that_are_not_positions_keep_their_meaning(mesh):
     )
 
 
+def test_an_array_is_not_gathered_only_to_be_cut_up_again(mesh):
+    def there_and_back(x):
+        gathered = jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P("x")))
+        return jax.lax.with_sharding_constraint(gathered, NamedSharding(mesh, P(("x", "y")))) + 1
+
+    x = put(mesh, X, ("x", "y"))
+    compiled = jax.jit(there_and_back).lower(x).compile()
+    np.testing.assert_array_equal(compiled(x), X + 1)
+    assert collectives(compiled) == []
+
+
 def test_gspmd_shards_by_hand(mesh):
     def local(x):
         total = jax.lax.fori_loop(0, 3, lambda _, total: total + jax.lax.psum(x, "y"), x)

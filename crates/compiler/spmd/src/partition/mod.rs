@@ -68,6 +68,12 @@ impl<'a> Partitioner<'a> {
             e.set_info(node.info.clone());
             let results = self.node(e, index, node)?;
             self.define(e, &node.results, results)?;
+            if let (Op::ShardingConstraint(_), &[x], &[result]) = (&node.op, &node.operands[..], &node.results[..]) {
+                // As in XLA, a reader that wants the array as it was before needs no reshard, there or back.
+                let earlier = self.shards[x.index()].iter().filter(|shard| shard.split.unreduced.is_empty());
+                let earlier: Vec<_> = earlier.cloned().collect();
+                self.shards[result.index()].extend(earlier);
+            }
         }
         self.get_all(e, func.results(), results)
     }
