@@ -111,6 +111,10 @@ macro_rules! with_bf16 {
 pub(super) use with_bf16;
 
 /// Applies `change` to each part of a real or complex array.
+#[expect(
+    clippy::redundant_locals,
+    reason = "a copy of `change` stays in registers, where the original is read for each element"
+)]
 pub fn map_parts<T: Pod + Send + Sync>(
     mut array: Array,
     threads: &Threads,
@@ -120,7 +124,6 @@ pub fn map_parts<T: Pod + Send + Sync>(
     if array.is_unique() {
         threads.for_each_chunk(array.as_mut_slice::<T>(), chunk_len, |_, chunk| {
             vectorized!({
-                // The compiler keeps a copy in registers, where it would read the original again for each element.
                 let change = change;
                 chunk.iter_mut().for_each(|x| *x = change(*x));
             });
