@@ -11,9 +11,15 @@ mod linux {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use parking_lot::Mutex;
-    use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity, sched_getcpu, sched_setaffinity};
+    use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity, sched_setaffinity};
 
     const NONE: usize = usize::MAX;
+
+    /// rustix's version looks for the vDSO behind the C library's back, which crashes a host under valgrind.
+    fn sched_getcpu() -> usize {
+        // SAFETY: it has no arguments, and only asks.
+        usize::try_from(unsafe { libc::sched_getcpu() }).unwrap_or(NONE)
+    }
 
     pub struct Affinity {
         /// The processors of the thread that started the helpers, unless there is only one.
