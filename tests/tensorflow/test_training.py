@@ -1,5 +1,7 @@
 """Devices, variables and Keras models."""
 
+import time
+
 import keras
 import numpy as np
 import pytest
@@ -46,6 +48,10 @@ def test_memory_is_charged_padded_and_given_back():
     array.numpy()
     assert in_use() - before == 1024 * 104 * 4
     del array
+    # The thread that copied it to the host may hold the tensor a moment longer.
+    deadline = time.monotonic() + 10
+    while in_use() != before and time.monotonic() < deadline:
+        time.sleep(0.01)
     assert in_use() == before
 
 
