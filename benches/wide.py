@@ -74,10 +74,12 @@ def measure(name: str, feature: Feature, size: str, rust: str | None) -> Row:
         (ours, our_compile), (theirs, their_compile) = (prepare(it, function, arguments) for it in ("tpu", "cpu"))
         if differs(name, ours(), theirs()):
             print(f"{name} ({size}) gives other values on simtpu than on XLA CPU", flush=True)
-        rounds = [(median_seconds(ours), median_seconds(theirs)) for _ in range(ROUNDS)]
-        our_seconds, their_seconds = map(min, zip(*rounds, strict=True))
         if rust:
+            their_seconds = min(median_seconds(theirs) for _ in range(ROUNDS))
             our_compile, our_seconds = through_rust(rust, function, arguments)
+        else:
+            rounds = [(median_seconds(ours), median_seconds(theirs)) for _ in range(ROUNDS)]
+            our_seconds, their_seconds = map(min, zip(*rounds, strict=True))
     return Row(their_seconds / our_seconds, name, size, their_seconds, their_compile / our_compile)
 
 
